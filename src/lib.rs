@@ -1,0 +1,3 @@
+//! canaryfuzz tests your own LLM agent for indirect prompt injection.
+
+mod carrier;
