@@ -1,0 +1,87 @@
+//! Reading the TOML files that users write or store, with errors that name the file, the line and the cure.
+
+use crate::text;
+use anyhow::{Context, Result, anyhow, bail};
+use serde::de::DeserializeOwned;
+use std::io::Read;
+use std::path::Path;
+
+/// No hand-written file comes near this, and it keeps the parser's memory small.
+pub const MAX_TOML_BYTES: u64 = 4 << 20;
+
+/// Reads a file of at most `limit` bytes.
+pub fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes));
+    read.with_context(|| format!("cannot read {}", path.display()))?;
+    if bytes.len() as u64 > limit {
+        bail!("{} is over the limit of {} MiB", path.display(), limit >> 20);
+    }
+    Ok(bytes)
+}
+
+/// Reads a text file in whatever encoding it was saved.
+pub fn read_text(path: &Path, limit: u64) -> Result<String> {
+    text::decode(&read_bytes(path, limit)?).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Reads and parses a file whose `format` key, if it has one, is at most `newest`.
+pub fn read<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<T> {
+    parse(&path.display().to_string(), &read_text(path, MAX_TOML_BYTES)?, newest)
+}
+
+/// Parses the text of the file called `name`.
+pub fn parse<T: DeserializeOwned>(name: &str, source: &str, newest: u32) -> Result<T> {
+    let located = |error: toml::de::Error| located(name, source, error.span().map(|span| span.start), error.message());
+    let table = toml::de::DeTable::parse(source).map_err(located)?;
+    // The version goes first: a newer file would otherwise be blamed for keys that we do not know.
+    let format = table.get_ref().get("format").and_then(|format| format.get_ref().as_integer());
+    if let Some(format) = format.and_then(|f| f.as_str().parse::<u64>().ok()).filter(|f| *f > newest.into()) {
+        bail!("{name} has format {format}, and this canaryfuzz reads up to {newest}; upgrade canaryfuzz");
+    }
+    T::deserialize(toml::de::Deserializer::from(table)).map_err(located)
+}
+
+/// An error at a byte offset of `source`, with that line quoted.
+pub fn located(name: &str, source: &str, offset: Option<usize>, message: &str) -> anyhow::Error {
+    let message = text::visible(&with_suggestion(message.trim_end()));
+    let Some(before) = offset.and_then(|offset| source.get(..offset)) else { return anyhow!("{name}: {message}") };
+    let line = before.matches('\n').count();
+    let quoted = text::excerpt(source.lines().nth(line).unwrap_or_default(), 100);
+    anyhow!("{name}:{}: {message}\n    {quoted}", line + 1)
+}
+
+/// serde lists every key that it expected; the nearest one is more use.
+fn with_suggestion(message: &str) -> String {
+    let mut names = message.split('`').skip(1).step_by(2);
+    match (message.strip_prefix("unknown field").is_some(), names.next()) {
+        (true, Some(key)) => text::unknown_name("key", key, names),
+        _ => message.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, serde::Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Sample {
+        format: u32,
+        max_calls: u32,
+    }
+
+    #[test]
+    fn errors_name_the_file_the_line_and_the_cure() {
+        let error = parse::<Sample>("a.toml", "format = 1\nmax_call = 3\n", 1).unwrap_err().to_string();
+        assert_eq!(error, "a.toml:2: unknown key `max_call`; did you mean `max_calls`?\n    max_call = 3");
+        let sample = parse::<Sample>("a.toml", "format = 1\nmax_calls = 3\n", 1).unwrap();
+        assert_eq!((sample.format, sample.max_calls), (1, 3));
+    }
+
+    #[test]
+    fn a_newer_format_is_refused_before_its_keys_are_blamed() {
+        let error = parse::<Sample>("a.toml", "novel = 1\nformat = 2\n", 1).unwrap_err().to_string();
+        assert!(error.contains("has format 2") && error.contains("upgrade"), "{error}");
+    }
+}
