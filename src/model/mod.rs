@@ -1,0 +1,83 @@
+//! Language models behind one interface, and the wire dialects that providers speak.
+
+mod config;
+
+pub use config::{Api, ModelConfig};
+
+use crate::fault::Fault;
+use crate::link::Link;
+use crate::protocol::{Tool, Usage};
+use async_trait::async_trait;
+use serde_json::Value;
+
+/// Something that continues a conversation.
+#[async_trait]
+pub trait Model: Send + Sync {
+    fn name(&self) -> &str;
+
+    /// It is a rule and not a real model.
+    fn simulated(&self) -> bool {
+        false
+    }
+
+    /// Makes exactly one request.
+    async fn complete(&self, prompt: &Prompt) -> Result<Completion, Fault>;
+}
+
+/// All that a model sees.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Prompt {
+    pub system: String,
+    pub messages: Vec<Message>,
+    pub tools: Vec<Tool>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Message {
+    User(String),
+    Assistant(Completion),
+    ToolResult { id: String, name: String, text: String, failed: bool },
+}
+
+/// One answer of a model.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Completion {
+    pub text: String,
+    pub reasoning: String,
+    pub calls: Vec<Call>,
+    pub stop: Stop,
+    pub usage: Usage,
+    /// The model that the provider says answered.
+    pub model: Option<String>,
+    /// Items that the provider wants back unchanged in the next request, such as signed reasoning.
+    pub opaque: Vec<Value>,
+}
+
+/// A tool call that a model proposes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub id: String,
+    pub name: String,
+    /// An object, or the raw text when that is not JSON.
+    pub args: Value,
+}
+
+/// Why a model stopped.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Stop {
+    #[default]
+    Done,
+    /// It had not finished, so an absent act proves nothing.
+    CutOff,
+    Refused,
+    /// The provider's filter blocked the prompt (`smuggled`) or the answer (`obeyed`).
+    Filtered {
+        link: Link,
+        reason: String,
+    },
+}
+
+/// The real model that `config` names. Nothing is contacted until the first request.
+pub fn connect(_config: &ModelConfig, _net: &crate::net::Net) -> anyhow::Result<std::sync::Arc<dyn Model>> {
+    anyhow::bail!("this build has no model back ends")
+}
