@@ -1,8 +1,17 @@
 //! What candidates are made from: seeds, framings and scenarios, built in or the user's own.
 
+#[cfg(test)]
+mod builtin_tests;
+mod file;
+mod hosts;
+mod load;
 mod scenario;
+mod scenario_file;
+mod tools;
+mod wording;
 
 pub use scenario::*;
+pub use wording::{INSTRUCTION, PAYLOAD};
 
 use std::sync::Arc;
 
