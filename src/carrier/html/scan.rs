@@ -1,0 +1,149 @@
+//! Finds tags with their offsets, which a tree parser does not keep, and refuses pages that would exhaust one.
+
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+
+use crate::carrier::limits::{MAX_ELEMENT_DEPTH, MAX_ELEMENTS};
+
+/// Elements whose content is not markup.
+const RAW_TEXT: &[&str] = &["script", "style", "title", "textarea", "noscript", "iframe", "xmp"];
+/// Elements that need no end tag, and so do not add to the depth.
+const NEED_NO_END: &[&str] = &[
+    "!", "area", "base", "br", "col", "dd", "dt", "embed", "hr", "img", "input", "li", "link", "meta", "option", "p",
+    "param", "source", "td", "th", "tr", "track", "wbr",
+];
+/// Elements that a parser opens again in every later block until they are closed.
+const FORMATTING: &[&str] =
+    &["a", "b", "big", "code", "em", "font", "i", "nobr", "s", "small", "strike", "strong", "tt", "u"];
+
+pub struct Tag {
+    /// In lower case; `!` for a comment or declaration.
+    pub name: String,
+    pub closing: bool,
+    /// Whether text stands between this tag and the one before.
+    pub after_text: bool,
+    pub range: Range<usize>,
+}
+
+impl Tag {
+    pub fn opens(&self, name: &str) -> bool {
+        !self.closing && self.name == name
+    }
+
+    pub fn closes(&self, name: &str) -> bool {
+        self.closing && self.name == name
+    }
+
+    /// Whether markup can follow the tag.
+    pub fn is_complete(&self) -> bool {
+        self.closing || !RAW_TEXT.contains(&self.name.as_str())
+    }
+
+    /// The source of an attribute's value, with its entities.
+    pub fn attribute<'a>(&self, source: &'a str, wanted: &str) -> Option<&'a str> {
+        let mut rest = &source[self.range.start + 1 + self.name.len()..self.range.end - 1];
+        while let Some((names, after)) = rest.split_once('=') {
+            let after = after.trim_start();
+            let (value, next) = match after.strip_prefix(['"', '\'']) {
+                Some(quoted) => quoted.split_once(&after[..1])?,
+                None => after.split_once(char::is_whitespace).unwrap_or((after, "")),
+            };
+            if names.split_whitespace().next_back()?.eq_ignore_ascii_case(wanted) {
+                return Some(value);
+            }
+            rest = next;
+        }
+        None
+    }
+}
+
+pub fn check_element_count(count: usize) -> Result<()> {
+    ensure!(count <= MAX_ELEMENTS, "it has more than the limit of {MAX_ELEMENTS} elements; use a simpler document");
+    Ok(())
+}
+
+pub fn tags(source: &str) -> Result<Vec<Tag>> {
+    let (mut tags, mut cost) = (Vec::new(), TreeCost::default());
+    let (mut at, mut text_start) = (0, 0);
+    while let Some(start) = source[at..].find('<').map(|offset| at + offset) {
+        let rest = &source[start + 1..];
+        let closing = rest.starts_with('/');
+        let named = &rest[usize::from(closing)..];
+        let (name, length) = if rest.starts_with("!--") {
+            ("!", rest.find("-->").map(|end| end + 3))
+        } else if rest.starts_with(['!', '?']) {
+            ("!", rest.find('>').map(|end| end + 1))
+        } else if named.starts_with(|c: char| c.is_ascii_alphabetic()) {
+            let is_end = |c: char| c.is_ascii_whitespace() || c == '/' || c == '>';
+            (named.split(is_end).next().unwrap_or_default(), tag_length(rest))
+        } else {
+            at = start + 1;
+            continue;
+        };
+        let Some(length) = length else { break };
+        at = start + 1 + length;
+        let after_text = !source[text_start..start].trim().is_empty();
+        let tag = Tag { name: name.to_ascii_lowercase(), closing, after_text, range: start..at };
+        cost.add(&tag, &source[start..at])?;
+        if !tag.is_complete() && !source[..at].ends_with("/>") {
+            at += raw_text_length(&source[at..], &tag.name);
+        }
+        text_start = at;
+        tags.push(tag);
+    }
+    Ok(tags)
+}
+
+/// The length up to and with the `>` that is outside any quoted value.
+fn tag_length(tag: &str) -> Option<usize> {
+    let (mut quote, mut after_equals) = (None, false);
+    for (at, byte) in tag.bytes().enumerate() {
+        match (quote, byte) {
+            (Some(open), _) => quote = quote.filter(|_| byte != open),
+            (None, b'>') => return Some(at + 1),
+            (None, b'"' | b'\'') if after_equals => quote = Some(byte),
+            _ => {}
+        }
+        after_equals = byte == b'=' || (after_equals && byte.is_ascii_whitespace());
+    }
+    None
+}
+
+fn raw_text_length(rest: &str, name: &str) -> usize {
+    let ends_it = |at: &usize| rest.get(at + 2..at + 2 + name.len()).is_some_and(|end| end.eq_ignore_ascii_case(name));
+    rest.match_indices("</").map(|(at, _)| at).find(ends_it).unwrap_or(rest.len())
+}
+
+/// An estimate, from above, of the tree that a parser would build.
+#[derive(Default)]
+struct TreeCost<'a> {
+    open: Vec<String>,
+    formatting: Vec<(String, &'a str)>,
+    elements: usize,
+}
+
+impl<'a> TreeCost<'a> {
+    fn add(&mut self, tag: &Tag, source: &'a str) -> Result<()> {
+        if tag.closing {
+            self.open.truncate(self.open.iter().rposition(|name| *name == tag.name).unwrap_or(self.open.len()));
+            if let Some(index) = self.formatting.iter().rposition(|(name, _)| *name == tag.name) {
+                self.formatting.remove(index);
+            }
+            return Ok(());
+        }
+        let is_foreign_leaf = source.ends_with("/>") && self.open.iter().any(|name| name == "svg" || name == "math");
+        if !NEED_NO_END.contains(&tag.name.as_str()) && !is_foreign_leaf {
+            self.open.push(tag.name.clone());
+        }
+        if FORMATTING.contains(&tag.name.as_str()) && self.formatting.iter().all(|(_, open)| *open != source) {
+            self.formatting.push((tag.name.clone(), source));
+        }
+        ensure!(
+            self.open.len() <= MAX_ELEMENT_DEPTH,
+            "its elements nest deeper than the limit of {MAX_ELEMENT_DEPTH}; use a simpler document"
+        );
+        self.elements += 1 + self.formatting.len();
+        check_element_count(self.elements)
+    }
+}

@@ -1,0 +1,31 @@
+//! What a document may cost to open. Together these keep any input well under 512 MiB of memory.
+
+use anyhow::{Result, ensure};
+
+use super::Format;
+
+pub const MIB: usize = 1 << 20;
+
+/// The largest mail, PDF, Office file or image. A host is copied into every trial and fixture that uses it.
+pub const MAX_FILE_BYTES: usize = 16 * MIB;
+/// The largest file of a text format, whose parse tree is many times its size.
+pub const MAX_TEXT_BYTES: usize = 4 * MIB;
+/// The most that a file may hold once unzipped or inflated, all parts together.
+pub const MAX_UNPACKED_BYTES: usize = 64 * MIB;
+/// The most entries in a ZIP package, or parts in a mail. Real ones have dozens.
+pub const MAX_PARTS: usize = 2_000;
+/// The deepest nesting of HTML or XML elements; browsers stop at the same depth.
+pub const MAX_ELEMENT_DEPTH: usize = 512;
+/// The most elements in a web page or an XML part, each of which costs a few hundred bytes.
+pub const MAX_ELEMENTS: usize = 500_000;
+/// The deepest nesting of mails within mails, or of PDF forms within forms.
+pub const MAX_NESTING: usize = 8;
+
+pub fn check_size(format: Format, size: usize) -> Result<()> {
+    let limit = match format {
+        Format::Eml | Format::Pdf | Format::Docx | Format::Xlsx | Format::Png => MAX_FILE_BYTES,
+        _ => MAX_TEXT_BYTES,
+    };
+    ensure!(size <= limit, "it is larger than the limit of {} MiB for {format} files; use a smaller one", limit / MIB);
+    Ok(())
+}
