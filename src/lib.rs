@@ -5,6 +5,7 @@ mod carrier;
 mod encoding;
 mod fault;
 mod link;
+mod material;
 mod model;
 mod named;
 mod net;
