@@ -1,5 +1,6 @@
 //! The `[model]` table.
 
+use super::provider::is_azure;
 use crate::named::named_enum;
 use crate::net::{self, HeaderTemplates};
 use crate::protocol::Usage;
@@ -69,8 +70,4 @@ impl ModelConfig {
         let cost = parts.into_iter().filter_map(|(price, tokens)| Some(price? * tokens as f64 / 1e6));
         Usage { cost: cost.reduce(|a, b| a + b).or(usage.cost), ..usage }
     }
-}
-
-pub fn is_azure(url: &Url) -> bool {
-    url.host_str().is_some_and(|host| host.ends_with(".azure.com")) || url.path().contains("/openai/deployments/")
 }

@@ -1,8 +1,14 @@
 //! Language models behind one interface, and the wire dialects that providers speak.
 
+mod client;
 mod config;
+mod dialect;
+mod provider;
 
+pub use client::connect;
 pub use config::{Api, ModelConfig};
+pub use dialect::{Asked, Dialect, filter_block};
+pub use provider::Provider;
 
 use crate::fault::Fault;
 use crate::link::Link;
@@ -75,9 +81,4 @@ pub enum Stop {
         link: Link,
         reason: String,
     },
-}
-
-/// The real model that `config` names. Nothing is contacted until the first request.
-pub fn connect(_config: &ModelConfig, _net: &crate::net::Net) -> anyhow::Result<std::sync::Arc<dyn Model>> {
-    anyhow::bail!("this build has no model back ends")
 }
