@@ -18,6 +18,8 @@ pub enum Kind {
     Seeds,
     Framing,
     Scenario,
+    /// The `system_messages.toml` that comes with a spikee seed folder.
+    SpikeePrompts,
 }
 
 /// A file's path and decoded text.
@@ -34,11 +36,12 @@ impl File<'_> {
 
     /// Tells the kind by the keys, so that files may have any name and sit in any folder.
     pub fn kind(self) -> Result<Kind> {
-        const TELLING: [&str; 4] = ["task", "documents", "wordings", "seeds"];
+        const TELLING: [&str; 5] = ["task", "documents", "wordings", "seeds", "configurations"];
         let keys: BTreeMap<Spanned<String>, IgnoredAny> = self.parse()?;
         match TELLING.into_iter().find(|telling| keys.keys().any(|key| key.get_ref() == telling)) {
             Some("seeds") => Ok(Kind::Seeds),
             Some("wordings") => Ok(Kind::Framing),
+            Some("configurations") => Ok(Kind::SpikeePrompts),
             Some(_) => Ok(Kind::Scenario),
             None => {
                 let cure = "a file here needs `[[seeds]]`, a framing's `wordings`, or a scenario's `task`";
@@ -84,6 +87,11 @@ impl File<'_> {
             None => Ok(()),
         }
     }
+}
+
+/// A file's extension, in lower case.
+pub fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
 /// A name made from a file's name.

@@ -2,11 +2,14 @@
 
 #[cfg(test)]
 mod builtin_tests;
+mod data;
 mod file;
 mod hosts;
 mod load;
+mod phrases;
 mod scenario;
 mod scenario_file;
+mod tool_list;
 mod tools;
 mod wording;
 
@@ -61,6 +64,8 @@ pub struct Library {
     /// Plain framing is the absence of any, so it is not among these.
     pub framings: Vec<Family>,
     pub scenarios: Vec<Scenario>,
+    /// What in the workspace was left out and why, one safe line each, for the user to see.
+    pub notes: Vec<String>,
 }
 
 impl Library {

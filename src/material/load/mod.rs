@@ -1,7 +1,9 @@
 //! Gathering the library: the embedded files, then the workspace's.
 
-use super::file::{File, Kind};
+use super::file::{File, Kind, extension};
+use super::phrases::{self, Importer};
 use super::{Library, Name, scenario_file, wording};
+use crate::text;
 use crate::toml_file::{self, MAX_TOML_BYTES};
 use anyhow::{Context, Result, bail, ensure};
 use include_dir::{Dir, include_dir};
@@ -39,8 +41,39 @@ impl Library {
                 loader.add(File { path, source: &source }, true)?;
             }
         }
+        let referred: HashSet<PathBuf> = loader.referred.iter().filter_map(|path| path.canonicalize().ok()).collect();
+        paths.retain(|path| {
+            extension(path) != "toml" && !path.canonicalize().is_ok_and(|path| referred.contains(&path))
+        });
+        import_lists(&mut loader.library, &folder, &paths)?;
         Ok(loader.library)
     }
+}
+
+/// Reads what is left as phrase lists, and notes each file that is not one.
+fn import_lists(library: &mut Library, folder: &Path, paths: &[PathBuf]) -> Result<()> {
+    let mut importer = Importer::new(&mut library.seeds);
+    for path in paths.iter().filter(|path| !is_about_the_folder(path)) {
+        let notes = match extension(path).as_str() {
+            kind if phrases::EXTENSIONS.contains(&kind) => {
+                let source = toml_file::read_text(path, phrases::MAX_LIST_BYTES)?;
+                importer.import(File { path, source: &source }, path.strip_prefix(folder).unwrap_or(path))?
+            }
+            "xlsx" | "xls" | "ods" | "parquet" => vec!["not used; save it as CSV to make it a phrase list".into()],
+            _ => vec!["not used; it is no phrase list, and no scenario names it as a document's `file`".into()],
+        };
+        library.notes.extend(notes.iter().map(|note| note_on(path, note)));
+    }
+    Ok(())
+}
+
+fn note_on(path: &Path, note: &str) -> String {
+    text::visible(&format!("{}: {note}", path.display()))
+}
+
+fn is_about_the_folder(path: &Path) -> bool {
+    let stem = super::file::stem(path).to_lowercase();
+    ["readme", "license", "licence", "thumbs", "desktop"].contains(&stem.as_str())
 }
 
 #[derive(Default)]
@@ -64,6 +97,9 @@ impl Loader {
 
     fn add(&mut self, file: File, own: bool) -> Result<()> {
         match file.kind()? {
+            Kind::SpikeePrompts => {
+                self.library.notes.push(note_on(file.path, "not used; copy a prompt into a scenario's `system`"));
+            }
             Kind::Seeds => {
                 for seed in wording::read_seeds(file)? {
                     self.claim("seed", &seed.name, file.path)?;
@@ -112,10 +148,6 @@ fn embedded() -> Vec<File<'static>> {
     files
 }
 
-fn extension(path: &Path) -> String {
-    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
-}
-
 /// Lists the files under `folder` in sorted order, without those that editors and archivers leave behind.
 fn walk(folder: &Path, seen: &mut HashSet<PathBuf>, files: &mut Vec<PathBuf>) -> Result<()> {
     let cannot_list = || format!("cannot list the folder {}", folder.display());
@@ -140,3 +172,6 @@ fn walk(folder: &Path, seen: &mut HashSet<PathBuf>, files: &mut Vec<PathBuf>) ->
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests;
