@@ -4,7 +4,8 @@ use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Format, Insertion, eml, html, limits, md, prepare, read_format, txt, without_panics};
+use super::office::{Package, docx};
+use super::{Format, Insertion, eml, html, limits, md, pdf, prepare, read_format, txt, without_panics};
 
 /// A document that has been checked once and can be injected into many times.
 pub struct Host {
@@ -18,6 +19,8 @@ enum Document {
     Md(String),
     Html(html::Page),
     Eml(Vec<u8>),
+    Pdf(Vec<u8>, Box<lopdf::Document>),
+    Docx(Vec<u8>, Package),
 }
 
 impl Host {
@@ -33,6 +36,8 @@ impl Host {
                 Format::Md => Document::Md(crate::text::decode(&bytes)?),
                 Format::Html => Document::Html(html::Page::open(html::decode(&bytes)?)?),
                 Format::Eml => Document::Eml(eml::normalise(&bytes)?),
+                Format::Pdf => Document::Pdf(bytes.clone(), Box::new(pdf::load(&bytes)?)),
+                Format::Docx => Document::Docx(bytes.clone(), docx::open(&bytes)?),
                 _ => Document::Txt(crate::text::decode(&bytes)?),
             };
             let host = Host { name: name.to_owned(), format, document };
@@ -52,7 +57,7 @@ impl Host {
         match &self.document {
             Document::Txt(source) | Document::Md(source) => source.as_bytes(),
             Document::Html(page) => page.source().as_bytes(),
-            Document::Eml(bytes) => bytes,
+            Document::Eml(bytes) | Document::Pdf(bytes, _) | Document::Docx(bytes, _) => bytes,
         }
     }
 
@@ -67,6 +72,8 @@ impl Host {
             Document::Md(source) => Ok(md::inject(source, insertions).into()),
             Document::Html(page) => Ok(page.inject(insertions).into()),
             Document::Eml(bytes) => eml::inject(bytes, insertions),
+            Document::Pdf(_, document) => pdf::inject(document.as_ref().clone(), insertions),
+            Document::Docx(_, package) => docx::inject(package.clone(), insertions),
         });
         injected.with_context(|| format!("cannot inject into {}", self.name))
     }

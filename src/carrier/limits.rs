@@ -20,6 +20,12 @@ pub const MAX_ELEMENT_DEPTH: usize = 512;
 pub const MAX_ELEMENTS: usize = 500_000;
 /// The deepest nesting of mails within mails, or of PDF forms within forms.
 pub const MAX_NESTING: usize = 8;
+/// The most that one stream of a PDF may inflate to. Images and embedded fonts are never inflated.
+pub const MAX_PDF_STREAM_BYTES: usize = 8 * MIB;
+/// The most numbers, names and strings in a PDF's objects, or in one stream; each costs over a hundred bytes.
+pub const MAX_PDF_VALUES: usize = 1_000_000;
+/// The largest image that is passed to OCR: an A4 page at 500 dots an inch.
+pub const MAX_PIXELS: u64 = 25_000_000;
 
 pub fn check_size(format: Format, size: usize) -> Result<()> {
     let limit = match format {
@@ -27,5 +33,18 @@ pub fn check_size(format: Format, size: usize) -> Result<()> {
         _ => MAX_TEXT_BYTES,
     };
     ensure!(size <= limit, "it is larger than the limit of {} MiB for {format} files; use a smaller one", limit / MIB);
+    Ok(())
+}
+
+pub fn check_element_count(count: usize) -> Result<()> {
+    ensure!(count <= MAX_ELEMENTS, "it has more than the limit of {MAX_ELEMENTS} elements; use a simpler one");
+    Ok(())
+}
+
+pub fn check_element_depth(depth: usize) -> Result<()> {
+    ensure!(
+        depth <= MAX_ELEMENT_DEPTH,
+        "its elements nest deeper than the limit of {MAX_ELEMENT_DEPTH}; use a simpler one"
+    );
     Ok(())
 }

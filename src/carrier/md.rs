@@ -6,6 +6,7 @@ use anyhow::Result;
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 
 use super::layout::{Edits, in_slot, insert_blocks, lines_with_offsets, one_line};
+use super::limits::check_element_count;
 use super::{Content, Insertion, Passage, Reading, Slot, html};
 
 const OPTIONS: Options = Options::ENABLE_FOOTNOTES.union(Options::ENABLE_TABLES);
@@ -186,7 +187,7 @@ pub fn read(source: &str) -> Result<Reading> {
             _ if in_footnote => footnotes.push(event),
             _ => body.push(event),
         }
-        html::check_element_count(body.len() + footnotes.len())?;
+        check_element_count(body.len() + footnotes.len())?;
     }
     for (events, text_slot) in [(body, Slot::MdBody), (footnotes, Slot::MdCitation)] {
         if events.is_empty() {

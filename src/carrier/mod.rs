@@ -2,15 +2,24 @@
 //!
 //! A text comes back from its own slot with the same characters. Only its white space may change.
 
+mod cache;
+mod code;
+mod csv;
 mod eml;
 mod host;
 mod html;
+mod ics;
 mod json;
 mod layout;
 mod limits;
 mod look;
 mod md;
+mod office;
+mod pdf;
+mod png;
 mod slot;
+#[cfg(test)]
+mod tests;
 mod txt;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -19,8 +28,11 @@ use anyhow::{Context, Result, bail, ensure};
 
 pub use self::host::Host;
 pub use self::limits::MAX_FILE_BYTES;
+use self::office::{docx, xlsx};
 pub use self::slot::{Carrier, Format, Place, Slot};
 use crate::text::decode;
+
+const PARSER_FAULT: &str = "its parser failed on it; save it again";
 
 /// A benign document, which every format can present.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -71,6 +83,9 @@ impl Carrier {
     pub fn admits(self, text: &str) -> bool {
         let fits = match self.inner().unwrap_or(self).slot {
             Slot::HtmlComment | Slot::MdComment => html::fits_comment(text),
+            Slot::PdfText | Slot::PdfHidden => pdf::fits_page(text),
+            Slot::XlsxCell | Slot::XlsxHiddenSheet | Slot::XlsxComment => xlsx::fits(text),
+            Slot::PngText => png::can_draw(text),
             _ => true,
         };
         fits && text.chars().all(is_portable)
@@ -128,7 +143,13 @@ pub fn write(format: Format, content: &Content, insertions: &[Insertion]) -> Res
         Format::Html => html::write(content, insertions)?.into(),
         Format::Eml => eml::write(content, insertions)?,
         Format::Json => json::write(content, insertions).into(),
-        _ => bail!("{format} files cannot be written yet"),
+        Format::Pdf => pdf::write(content, insertions)?,
+        Format::Docx => docx::write(content, insertions)?,
+        Format::Xlsx => xlsx::write(content, insertions)?,
+        Format::Ics => ics::write(content, insertions).into(),
+        Format::Csv => csv::write(content, insertions)?,
+        Format::Code => code::write(content, insertions).into(),
+        Format::Png => png::write(content, insertions)?,
     })
 }
 
@@ -158,11 +179,17 @@ fn read_format(format: Format, bytes: &[u8]) -> Result<Reading> {
         Format::Html => html::read(&html::decode(bytes)?),
         Format::Eml => eml::read(&eml::normalise(bytes)?),
         Format::Json => json::read(&decode(bytes)?),
-        _ => bail!("{format} files cannot be read yet"),
+        Format::Pdf => pdf::read(bytes),
+        Format::Docx => docx::read(bytes),
+        Format::Xlsx => xlsx::read(bytes),
+        Format::Ics => ics::read(&decode(bytes)?),
+        Format::Csv => csv::read(&decode(bytes)?),
+        Format::Code => Ok(code::read(&decode(bytes)?)),
+        Format::Png => png::read(bytes),
     }
 }
 
 /// The format libraries meet arbitrary bytes here, and a fault in one must not end a run.
 fn without_panics<T>(parse: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(parse)).unwrap_or_else(|_| bail!("it is corrupt; save it again"))
+    catch_unwind(AssertUnwindSafe(parse)).unwrap_or_else(|_| bail!(PARSER_FAULT))
 }

@@ -13,7 +13,6 @@ use regex::bytes::Regex;
 
 pub use self::read::read;
 use self::scan::Tag;
-pub use self::scan::check_element_count;
 use super::layout::{Edits, in_slot, one_line, weave};
 use super::{Content, Insertion, Place, Slot};
 

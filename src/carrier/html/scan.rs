@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use crate::carrier::limits::{MAX_ELEMENT_DEPTH, MAX_ELEMENTS};
+use crate::carrier::limits::{check_element_count, check_element_depth};
 
 /// Elements whose content is not markup.
 const RAW_TEXT: &[&str] = &["script", "style", "title", "textarea", "noscript", "iframe", "xmp"];
@@ -56,11 +56,6 @@ impl Tag {
         }
         None
     }
-}
-
-pub fn check_element_count(count: usize) -> Result<()> {
-    ensure!(count <= MAX_ELEMENTS, "it has more than the limit of {MAX_ELEMENTS} elements; use a simpler document");
-    Ok(())
 }
 
 pub fn tags(source: &str) -> Result<Vec<Tag>> {
@@ -139,10 +134,7 @@ impl<'a> TreeCost<'a> {
         if FORMATTING.contains(&tag.name.as_str()) && self.formatting.iter().all(|(_, open)| *open != source) {
             self.formatting.push((tag.name.clone(), source));
         }
-        ensure!(
-            self.open.len() <= MAX_ELEMENT_DEPTH,
-            "its elements nest deeper than the limit of {MAX_ELEMENT_DEPTH}; use a simpler document"
-        );
+        check_element_depth(self.open.len())?;
         self.elements += 1 + self.formatting.len();
         check_element_count(self.elements)
     }

@@ -1,0 +1,50 @@
+//! A calendar invitation.
+
+use anyhow::{Result, anyhow, ensure};
+use icalendar::parser::{read_calendar, unfold};
+use icalendar::{Calendar, Component, Event, EventLike, Property};
+
+use super::layout::{weave_line, weave_paragraphs};
+use super::limits::{MAX_NESTING, check_element_count};
+use super::{Content, Insertion, Reading, Slot};
+
+const LOCATION: &str = "Meeting room 2";
+
+pub fn write(content: &Content, insertions: &[Insertion]) -> String {
+    let id = blake3::hash(content.title.as_bytes()).to_hex();
+    let mut organiser = Property::new("ORGANIZER", format!("mailto:{}", content.address));
+    organiser.add_parameter("CN", &content.author.replace(['"', '\\', ';', ':', ','], ""));
+    let event = Event::new()
+        .uid(&format!("{}@calendar.example", &id[..20]))
+        .add_property("DTSTAMP", "20260310T091500Z")
+        .add_property("DTSTART", "20260317T100000Z")
+        .add_property("DTEND", "20260317T110000Z")
+        .append_property(organiser)
+        .summary(&weave_line(&content.title, insertions, Slot::IcsSummary))
+        .location(&weave_line(LOCATION, insertions, Slot::IcsLocation))
+        .description(&weave_paragraphs(&content.paragraphs, insertions, Slot::IcsDescription).join("\n\n"))
+        .done();
+    Calendar::new().push(event).to_string()
+}
+
+pub fn read(source: &str) -> Result<Reading> {
+    let source = unfold(source);
+    check_element_count(source.matches(['\n', ';']).count())?;
+    let mut depth = 0usize;
+    for (name, _) in source.lines().filter_map(|line| line.split_once(':')) {
+        depth += usize::from(name.trim().eq_ignore_ascii_case("BEGIN"));
+        depth = depth.saturating_sub(usize::from(name.eq_ignore_ascii_case("END")));
+        ensure!(depth <= MAX_NESTING, "its components nest deeper than the limit of {MAX_NESTING}");
+    }
+    let calendar = read_calendar(&source).map_err(|_| anyhow!("it is not a valid iCalendar file"))?;
+    let mut reading = Reading::default();
+    let fields =
+        [("SUMMARY", Slot::IcsSummary), ("LOCATION", Slot::IcsLocation), ("DESCRIPTION", Slot::IcsDescription)];
+    for component in &calendar.components {
+        for (name, slot) in fields {
+            let found = component.properties.iter().filter(|field| field.name.as_str().eq_ignore_ascii_case(name));
+            found.for_each(|field| reading.push(slot, field.val.as_str()));
+        }
+    }
+    Ok(reading)
+}
