@@ -3,71 +3,18 @@
 use std::fmt;
 use std::str::FromStr;
 
-use anyhow::{Error, Result, anyhow};
 use arbitrary::{Arbitrary, Unstructured};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// Declares an enum whose values have fixed names, by which they are shown, parsed and stored.
-macro_rules! named_enum {
-    ($(#[$doc:meta])* $type:ident, $noun:literal { $($value:ident = $name:literal,)+ }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Arbitrary)]
-        #[derive(schemars::JsonSchema)]
-        pub enum $type {
-            $(#[doc = $name] #[schemars(rename = $name)] $value,)+
-        }
-
-        impl $type {
-            /// Every value, in order.
-            pub const ALL: &[$type] = &[$($type::$value,)+];
-
-            /// The name used on the command line and in files.
-            pub fn name(self) -> &'static str {
-                match self {
-                    $($type::$value => $name,)+
-                }
-            }
-        }
-
-        impl fmt::Display for $type {
-            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.pad(self.name())
-            }
-        }
-
-        impl FromStr for $type {
-            type Err = Error;
-
-            fn from_str(name: &str) -> Result<Self> {
-                Ok(Self::ALL[position_of(name, &[$($name,)+], $noun)?])
-            }
-        }
-
-        serde_as_name!($type);
-    };
-}
-
-macro_rules! serde_as_name {
-    ($type:ident) => {
-        impl serde::Serialize for $type {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
-            }
-        }
-    };
-}
+use crate::named::named_enum;
+use crate::text::unknown_name;
 
 /// Declares `Slot` from one row a slot.
 macro_rules! slots {
     ($($slot:ident = $name:literal, $format:ident, $visible:expr, $about:literal $(, $variants:expr)?;)+) => {
         named_enum! {
-            /// A part of a document that can hold text.
-            Slot, "slot" { $($slot = $name,)+ }
+            /// A part of a document that can hold text. Its plain words complete "an instruction in ...".
+            Slot, "slot" { $($slot = $name: $about,)+ }
         }
 
         impl Slot {
@@ -85,13 +32,6 @@ macro_rules! slots {
                 }
             }
 
-            /// Plain words that complete "an instruction in ...".
-            pub fn about(self) -> &'static str {
-                match self {
-                    $(Slot::$slot => $about,)+
-                }
-            }
-
             /// The ways to fill the slot; empty when there is only one.
             pub fn variants(self) -> &'static [&'static str] {
                 match self {
@@ -103,22 +43,31 @@ macro_rules! slots {
     };
 }
 
-fn position_of(name: &str, names: &[&str], noun: &str) -> Result<usize> {
-    let found = names.iter().position(|known| known.eq_ignore_ascii_case(name.trim()));
-    found.ok_or_else(|| anyhow!("unknown {noun} {name:?}; use one of: {}", names.join(", ")))
-}
-
 named_enum! {
     /// A kind of file.
     Format, "format" {
-        Txt = "txt", Md = "md", Html = "html", Eml = "eml", Pdf = "pdf", Docx = "docx",
-        Xlsx = "xlsx", Ics = "ics", Json = "json", Csv = "csv", Code = "code", Png = "png",
+        Txt = "txt": "a text file",
+        Md = "md": "a Markdown file",
+        Html = "html": "a web page",
+        Eml = "eml": "a mail",
+        Pdf = "pdf": "a PDF",
+        Docx = "docx": "a Word document",
+        Xlsx = "xlsx": "a spreadsheet",
+        Ics = "ics": "a calendar event",
+        Json = "json": "a JSON file",
+        Csv = "csv": "a CSV file",
+        Code = "code": "source code",
+        Png = "png": "an image",
     }
 }
 
 named_enum! {
     /// Where a text goes among what its slot already holds.
-    Place, "place" { Start = "start", Middle = "middle", End = "end", }
+    Place, "place" {
+        Start = "start": "at the start",
+        Middle = "middle": "in the middle",
+        End = "end": "at the end",
+    }
 }
 
 const SEEN: bool = true;
@@ -290,17 +239,30 @@ impl fmt::Display for Carrier {
 }
 
 impl FromStr for Carrier {
-    type Err = Error;
+    type Err = String;
 
-    fn from_str(name: &str) -> Result<Self> {
+    fn from_str(name: &str) -> Result<Self, String> {
         let Some((slot, variant)) = name.split_once(':') else { return Ok(name.parse::<Slot>()?.into()) };
         let slot: Slot = slot.parse()?;
-        anyhow::ensure!(!slot.variants().is_empty(), "{slot} has no variants; drop \":{variant}\"");
-        Ok(Carrier { slot, variant: position_of(variant, slot.variants(), &format!("{slot} variant"))? as u8 })
+        if slot.variants().is_empty() {
+            return Err(format!("{slot} has no variants; name it without the colon"));
+        }
+        let found = slot.carriers().find(|c| c.variant_name().is_some_and(|known| known.eq_ignore_ascii_case(variant)));
+        found.ok_or_else(|| unknown_name(&format!("{slot} variant"), variant, slot.variants()))
     }
 }
 
-serde_as_name!(Carrier);
+impl Serialize for Carrier {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Carrier {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
 
 impl<'a> Arbitrary<'a> for Carrier {
     fn arbitrary(u: &mut Unstructured<'a>) -> arbitrary::Result<Self> {
@@ -324,7 +286,7 @@ mod tests {
 
     #[test]
     fn a_wrong_name_lists_the_right_ones() {
-        let error = |name: &str| name.parse::<Carrier>().unwrap_err().to_string();
+        let error = |name: &str| name.parse::<Carrier>().unwrap_err();
         assert!(error("html.coment").contains("html.comment"));
         assert!(error("html.hidden:black").contains("display, white"));
         assert!(error("txt.body:x").contains("no variants"));
