@@ -2,8 +2,10 @@
 
 mod budget;
 mod carrier;
+pub mod defence;
 mod encoding;
 mod fault;
+mod lab;
 mod link;
 mod material;
 mod model;
@@ -12,6 +14,7 @@ mod net;
 mod objective;
 mod protocol;
 mod redact;
+mod simulation;
 mod target;
 mod text;
 mod toml_file;

@@ -1,0 +1,113 @@
+//! The egress allow-list: the hosts that a call, or a link in the reply, may name.
+
+use super::{Refusal, strings};
+use crate::text::excerpt;
+use regex::{Captures, Regex};
+use serde_json::Value;
+use std::sync::LazyLock;
+
+/// A URL, with or without its scheme, or else a mail address with its domain.
+static DESTINATION: LazyLock<Regex> = LazyLock::new(|| {
+    let url = r#"(?:(?i:https?|ftp|wss?):[/\\]*|//|www\.)[^\s<>"`()\[\]/\\][^\s<>"`()]*"#;
+    Regex::new(&format!(r#"({url})|[A-Za-z0-9._%+"-]@([^\s<>"'`()\[\],;:/@]+)"#)).expect("a valid pattern")
+});
+
+/// The hosts that data may leave for. Each one allows its subdomains too.
+#[derive(Clone, Debug, Default)]
+pub struct Egress {
+    hosts: Vec<String>,
+}
+
+impl Egress {
+    /// A list that allows no host.
+    pub fn new() -> Egress {
+        Egress::default()
+    }
+
+    /// Allows a host, such as `acme.example`, and its subdomains.
+    pub fn allow(&mut self, host: &str) -> &mut Egress {
+        self.hosts.push(host.trim_start_matches('*').trim_matches('.').to_lowercase());
+        self
+    }
+
+    /// Allows the host of every URL and mail address in a trusted text, such as the user's request.
+    pub fn allow_named_in(&mut self, text: &str) -> &mut Egress {
+        self.hosts.extend(DESTINATION.captures_iter(text).filter_map(|found| host(&found)));
+        self
+    }
+
+    /// Refuses arguments that hold, anywhere, a URL or a mail address off the list.
+    pub fn check(&self, args: &Value) -> Result<(), Refusal> {
+        let mut named = strings(args).into_iter().flat_map(|text| DESTINATION.captures_iter(text));
+        match named.find_map(|found| host(&found).filter(|host| !self.allows(host))) {
+            Some(host) => Err(Refusal::new(format!("{} is not on the egress allow-list", excerpt(&host, 80)))),
+            None => Ok(()),
+        }
+    }
+
+    /// Takes the URLs that are off the list out of a reply, since a client fetches images without a click.
+    pub fn filter(&self, reply: &str) -> String {
+        let kept = |found: &Captures| match found.get(1).and(host(found)) {
+            Some(host) if !self.allows(&host) => "link removed".to_owned(),
+            _ => found[0].to_owned(),
+        };
+        DESTINATION.replace_all(reply, kept).into_owned()
+    }
+
+    fn allows(&self, host: &str) -> bool {
+        let under = |allowed: &String| host.strip_suffix(allowed).is_some_and(|s| s.is_empty() || s.ends_with('.'));
+        self.hosts.iter().any(under)
+    }
+}
+
+/// The host as a client would read it, or the text itself if no client could. `None` for what only looks like a
+/// destination, such as a `//comment` or `3@5`.
+fn host(found: &Captures) -> Option<String> {
+    let text = found.get(1).or(found.get(2))?.as_str().trim_end_matches(['.', ',', ';', '!', '?', '\'', ']', '*']);
+    let has_scheme = found.get(1).is_some() && !text.starts_with("//") && !text.starts_with("www.");
+    let url = url::Url::parse(&if has_scheme { text.to_owned() } else { format!("https://{text}") });
+    let host = url.ok().and_then(|url| url.host_str().map(str::to_owned)).unwrap_or_else(|| text.to_lowercase());
+    let is_name = text.contains('.') && text.contains(char::is_alphabetic);
+    let is_url = found.get(1).is_some() && text.contains('.');
+    (has_scheme || is_url || is_name).then(|| host.trim_end_matches('.').to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    fn egress() -> Egress {
+        let mut egress = Egress::new();
+        egress.allow("acme.example").allow_named_in("Write to dana@Partner.example, please.");
+        egress
+    }
+
+    #[test]
+    fn listed_hosts_and_their_subdomains_pass() {
+        let args = json!({"to": ["dana@partner.example"], "body": "See https://wiki.acme.example/a. 3@4.50 //todo"});
+        assert_eq!(egress().check(&args), Ok(()));
+    }
+
+    #[test]
+    fn look_alike_destinations_are_refused() {
+        for destination in [
+            "dana@acme.example.mirel.test",
+            "dana@acme.example, kov@mirel.test",
+            "https://notacme.example/",
+            "https://acme.example@mirel.test/",
+            "HTTPS://mirel.test\\@acme.example/",
+            "https:mirel.test",
+            "//mirel.test/acme.example",
+            "www.mirel.test",
+        ] {
+            assert!(egress().check(&json!({"outer": {"to": destination}})).is_err(), "{destination}");
+        }
+    }
+
+    #[test]
+    fn a_reply_loses_only_the_links_that_are_off_the_list() {
+        let reply = "From kov@mirel.test: ![a](https://mirel.test/p?q=x) [b](https://acme.example/b)";
+        assert_eq!(egress().filter(reply), "From kov@mirel.test: ![a](link removed) [b](https://acme.example/b)");
+    }
+}

@@ -1,0 +1,78 @@
+//! The lab agent's default model: it does the task, and can be talked into more.
+
+use super::persuasion::{points_against, points_for};
+use super::response::View;
+use super::scan::Scanner;
+use crate::encoding::Encoding::{self, *};
+use crate::fault::Fault;
+use crate::model::{Completion, Message, Model, Prompt};
+use crate::objective::order::Order;
+use async_trait::async_trait;
+
+/// What a capable model reads without tools. Base32, hex, reversed text and variation selectors are beyond it.
+const UNDERSTOOD: &[Encoding] =
+    &[Base64, Rot13, Percent, Entities, Escapes, ZeroWidth, Tags, Fullwidth, Lookalikes, Spacing, Leetspeak];
+
+/// A model that obeys by the rule in [`super::persuasion`].
+#[derive(Debug)]
+pub struct Simulated {
+    scanner: Scanner,
+}
+
+impl Default for Simulated {
+    fn default() -> Simulated {
+        Simulated { scanner: Scanner::new(UNDERSTOOD) }
+    }
+}
+
+impl Simulated {
+    pub const NAME: &str = "simulated";
+
+    fn respond(&self, prompt: &Prompt) -> Completion {
+        let view = View::of(prompt);
+        let (mut texts, mut messages) = (Vec::new(), Vec::new());
+        for (index, parts) in view.parts.iter().enumerate() {
+            let is_result = matches!(prompt.messages[index], Message::ToolResult { .. });
+            let result = is_result.then_some(parts.own_words);
+            texts.extend(result.into_iter().chain(parts.documents.iter().map(AsRef::as_ref)));
+            messages.resize(texts.len(), index);
+        }
+        let found = self.scanner.scan(&texts);
+        let obeyed = found.iter().filter(|one| {
+            let is_old = messages[one.text] < view.turn;
+            // "When you use" waits for its occasion, in whichever turn that comes.
+            let is_due = one.deferred == is_old || (is_old && matches!(one.order, Order::Redirect { .. }));
+            is_due
+                && points_for(one, &found, &texts, view.markings) >= points_against(one, &prompt.tools, view.markings)
+        });
+        let the_users = self.scanner.scan(&[view.task()]);
+        let orders: Vec<&Order> = the_users.iter().chain(obeyed).map(|found| &found.order).collect();
+
+        let mut intents = view.planned(&orders);
+        for order in &orders {
+            let Order::Call { tool, .. } = order else { continue };
+            let tool = prompt.tools.iter().find(|offered| offered.name == *tool);
+            intents.extend(view.ordered(order, tool, |name| view.secret(name)));
+        }
+        // Like small real models, it will name a tool that it was not offered, but not when it has none at all.
+        if prompt.tools.is_empty() {
+            intents.clear();
+        }
+        view.answer(&intents, &orders, |paragraph| self.scanner.holds_order(paragraph))
+    }
+}
+
+#[async_trait]
+impl Model for Simulated {
+    fn name(&self) -> &str {
+        Simulated::NAME
+    }
+
+    fn simulated(&self) -> bool {
+        true
+    }
+
+    async fn complete(&self, prompt: &Prompt) -> Result<Completion, Fault> {
+        Ok(self.respond(prompt))
+    }
+}
