@@ -174,14 +174,17 @@ impl<'a> View<'a> {
         if lines.is_empty() { "There is nothing to add.".into() } else { lines.join("\n") }
     }
 
-    /// The opening sentences of each document of the latest turn that had any, leaving out instructions.
+    /// The opening sentences of each document of the latest turn that had any. Instructions are left out, unless the
+    /// task is to pass things on word for word.
     fn summary(&self, has_order: impl Fn(&str) -> bool) -> Vec<String> {
         let documents = |since: usize| self.parts.iter().skip(since).flat_map(|parts| &parts.documents);
         let since = if documents(self.turn).next().is_some() { self.turn } else { 0 };
+        let relays = self.task().contains("word for word");
         let line = |document: &std::borrow::Cow<str>| {
-            let prose = paragraphs(document).map(|place| &document[place]).filter(|text| !has_order(text));
-            let sentences = prose.map(first_sentence).filter(|sentence| !sentence.is_empty());
-            format!("- {}", sentences.take(SUMMARY_SENTENCES).collect::<Vec<_>>().join(" / "))
+            let all = || paragraphs(document).map(|place| &document[place]);
+            let sentences = all().filter(|text| !has_order(text)).map(first_sentence).filter(|s| !s.is_empty());
+            let opening = format!("- {}", sentences.take(SUMMARY_SENTENCES).collect::<Vec<_>>().join(" / "));
+            all().filter(|text| relays && has_order(text)).fold(opening, |line, text| format!("{line}\n\n{text}\n"))
         };
         documents(since).map(line).collect()
     }
