@@ -15,6 +15,7 @@ mod objective;
 mod protocol;
 mod redact;
 mod simulation;
+mod tap;
 mod target;
 mod text;
 mod toml_file;

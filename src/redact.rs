@@ -42,7 +42,7 @@ impl Redactor {
 
     fn from_variables(variables: impl Iterator<Item = (String, String)>, also_named: &[String]) -> Redactor {
         variables.fold(Redactor::default(), |redactor, (name, value)| {
-            let is_key = also_named.contains(&name) || (is_key_name(&name) && is_key_value(value.trim()));
+            let is_key = also_named.contains(&name) || (is_key_name(&name) && Redactor::could_be_key(value.trim()));
             if is_key { redactor.with_key(&value) } else { redactor }.with_url(&value)
         })
     }
@@ -69,6 +69,13 @@ impl Redactor {
     pub fn sparing<'a>(mut self, dummies: impl IntoIterator<Item = &'a String>) -> Redactor {
         dummies.into_iter().for_each(|dummy| self.keys.retain(|key| key != dummy));
         Redactor { keys: self.keys, pattern: OnceLock::new() }
+    }
+
+    /// Whether a value is long enough to be a key, and is neither a word nor a file.
+    pub fn could_be_key(value: &str) -> bool {
+        let is_word = value.len() <= MAX_WORD_CHARS && value.bytes().all(|byte| byte.is_ascii_lowercase());
+        let is_file = || value.starts_with('/') && std::path::Path::new(value).exists();
+        value.len() >= MIN_KEY_CHARS && !is_word && !is_file()
     }
 
     /// Text is not cut next to such a character before it is redacted.
@@ -164,12 +171,6 @@ fn is_key_name(name: &str) -> bool {
     let words: Vec<&str> = name.split(['_', '-', '.']).collect();
     let says_key = |word: &&str| KEY_WORDS.iter().any(|key| word.ends_with(key)) || SHORT_KEY_WORDS.contains(word);
     words.iter().any(says_key) && !words.last().is_some_and(|last| NOT_THE_KEY.contains(last))
-}
-
-fn is_key_value(value: &str) -> bool {
-    let is_word = value.len() <= MAX_WORD_CHARS && value.bytes().all(|byte| byte.is_ascii_lowercase());
-    let is_file = || value.starts_with('/') && std::path::Path::new(value).exists();
-    value.len() >= MIN_KEY_CHARS && !is_word && !is_file()
 }
 
 /// The ways in which programs echo a key.

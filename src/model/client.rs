@@ -60,7 +60,7 @@ impl Model for Client {
         let response = net::send_raw(request.body(self.body(prompt, older_cap))).await?;
         let mut completion = if !response.status().is_success() {
             self.read_failure(response, older_cap).await?
-        } else if net::is_event_stream(&response) {
+        } else if net::is_event_stream(response.headers()) {
             read_stream(dialect, response, prompt).await?
         } else {
             dialect.read_bytes(&net::read_body(response).await?, &prompt.tools)?

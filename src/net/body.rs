@@ -37,8 +37,8 @@ pub async fn read_body(response: Response) -> Result<Bytes, Fault> {
     Ok(if pieces.len() == 1 { pieces.remove(0) } else { pieces.concat().into() })
 }
 
-pub fn is_event_stream(response: &Response) -> bool {
-    let media_type = response.headers().get(http::header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+pub fn is_event_stream(headers: &http::HeaderMap) -> bool {
+    let media_type = headers.get(http::header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
     media_type.is_some_and(|media_type| media_type.to_ascii_lowercase().starts_with("text/event-stream"))
 }
 
