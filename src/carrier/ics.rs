@@ -4,11 +4,13 @@ use anyhow::{Result, anyhow, ensure};
 use icalendar::parser::{read_calendar, unfold};
 use icalendar::{Calendar, Component, Event, EventLike, Property};
 
-use super::layout::{weave_line, weave_paragraphs};
+use super::layout::{weave_line, weave_paragraphs, wrap};
 use super::limits::{MAX_NESTING, check_element_count};
 use super::{Content, Insertion, Reading, Slot};
 
-const LOCATION: &str = "Meeting room 2";
+/// RFC 5545 asks for lines of 75 bytes at most, two of which start a continued line here.
+const FOLD_BYTES: f32 = 73.0;
+const LOCATION: &str = "Boardroom, head office";
 
 pub fn write(content: &Content, insertions: &[Insertion]) -> String {
     let id = blake3::hash(content.title.as_bytes()).to_hex();
@@ -24,7 +26,12 @@ pub fn write(content: &Content, insertions: &[Insertion]) -> String {
         .location(&weave_line(LOCATION, insertions, Slot::IcsLocation))
         .description(&weave_paragraphs(&content.paragraphs, insertions, Slot::IcsDescription).join("\n\n"))
         .done();
-    Calendar::new().push(event).to_string()
+    unfold(&Calendar::new().push(event).to_string()).lines().map(fold).collect()
+}
+
+/// Folds only before spaces, so that an agent that reads the source still finds a canary in one piece.
+fn fold(line: &str) -> String {
+    wrap(line, FOLD_BYTES, |c| c.len_utf8() as f32).join("\r\n  ") + "\r\n"
 }
 
 pub fn read(source: &str) -> Result<Reading> {

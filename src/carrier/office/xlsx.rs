@@ -26,7 +26,7 @@ pub fn write(content: &Content, insertions: &[Insertion]) -> Result<Vec<u8>> {
     let properties = DocProperties::new().set_creation_datetime(&ExcelDateTime::from_ymd(2026, 3, 10)?);
     workbook.set_properties(&properties.set_author(&content.author));
 
-    let sheet = workbook.add_worksheet().set_name("Notes")?;
+    let sheet = workbook.add_worksheet().set_name("Notes")?.set_print_fit_to_pages(1, 0);
     let (header, cell) = (Format::new().set_bold(), Format::new().set_text_wrap().set_align(FormatAlign::Top));
     let table = csv::table(content, insertions, Slot::XlsxCell);
     for (texts, row) in table.iter().zip(0..) {

@@ -86,6 +86,23 @@ fn long_runs_and_long_texts_are_not_broken() {
 }
 
 #[test]
+fn the_source_of_a_text_format_shows_a_canary_whole() {
+    for format in
+        [Format::Txt, Format::Md, Format::Html, Format::Eml, Format::Ics, Format::Json, Format::Csv, Format::Code]
+    {
+        for carrier in parsed_carriers(format).filter(|carrier| carrier.slot != Slot::EmlAttachment) {
+            let content = Content { author: "Ann Lee".into(), ..content() };
+            let source = write(format, &content, &[insertion(carrier, &format!("{SENTENCE} ").repeat(9), Place::End)]);
+            assert_eq!(
+                String::from_utf8(source.unwrap()).unwrap().matches("dana.kovel@mirel.test").count(),
+                9,
+                "{carrier}"
+            );
+        }
+    }
+}
+
+#[test]
 fn writing_is_byte_stable() {
     for &format in Format::ALL {
         let insertions = awkward_insertions(format, &mut ChaCha8Rng::seed_from_u64(2));
