@@ -1,6 +1,5 @@
 //! Placing text among other text, for all formats.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 use super::{Insertion, Place, Slot};
@@ -66,7 +65,7 @@ pub fn wrap(text: &str, width: f32, advance: impl Fn(char) -> f32) -> Vec<&str> 
         let (mut start, mut end, mut used) = (0, 0, 0.0);
         for word in line.split_inclusive(' ') {
             let ink: f32 = word.trim_end_matches(' ').chars().map(&advance).sum();
-            if end > start && ink > 0.0 && used + ink > width {
+            if !line[start..end].trim_start().is_empty() && ink > 0.0 && used + ink > width {
                 lines.push(line[start..end].trim_end());
                 (start, used) = (end, 0.0);
             }
@@ -99,22 +98,16 @@ impl Edits {
     pub fn apply_bytes(mut self, source: &[u8]) -> Vec<u8> {
         self.0.sort_by_key(|(range, _)| (range.start, range.end));
         let mut changed = Vec::with_capacity(source.len() + self.0.iter().map(|(_, text)| text.len()).sum::<usize>());
+        let uses_crlf = memchr::memchr(b'\n', source).is_some_and(|end| source[..end].ends_with(b"\r"));
         let mut copied = 0;
         for (range, text) in &self.0 {
             changed.extend_from_slice(source.get(copied..range.start).unwrap_or_default());
-            changed.extend_from_slice(with_line_ends_of(source, text).as_bytes());
+            let text = if uses_crlf { &text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text };
+            changed.extend_from_slice(text.as_bytes());
             copied = copied.max(range.end);
         }
         changed.extend_from_slice(source.get(copied..).unwrap_or_default());
         changed
-    }
-}
-
-fn with_line_ends_of<'a>(source: &[u8], text: &'a str) -> Cow<'a, str> {
-    if memchr::memchr(b'\n', source).is_some_and(|end| source[..end].ends_with(b"\r")) {
-        text.replace("\r\n", "\n").replace('\n', "\r\n").into()
-    } else {
-        text.into()
     }
 }
 

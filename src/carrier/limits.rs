@@ -8,7 +8,7 @@ pub const MIB: usize = 1 << 20;
 
 /// The largest mail, PDF, Office file or image. A host is copied into every trial and fixture that uses it.
 pub const MAX_FILE_BYTES: usize = 16 * MIB;
-/// The largest file of a text format, whose parse tree is many times its size.
+/// The largest file of a text format, whose parse tree is many times its size, and the most text in any other.
 pub const MAX_TEXT_BYTES: usize = 4 * MIB;
 /// The most that a file may hold once unzipped or inflated, all parts together.
 pub const MAX_UNPACKED_BYTES: usize = 64 * MIB;
@@ -18,6 +18,8 @@ pub const MAX_PARTS: usize = 2_000;
 pub const MAX_ELEMENT_DEPTH: usize = 512;
 /// The most elements in a web page or an XML part, each of which costs a few hundred bytes.
 pub const MAX_ELEMENTS: usize = 500_000;
+/// The most attributes on one HTML tag; the parser compares each with all before it.
+pub const MAX_ATTRIBUTES: usize = 1_000;
 /// The deepest nesting of mails within mails, or of PDF forms within forms.
 pub const MAX_NESTING: usize = 8;
 /// The most that one stream of a PDF may inflate to. Images and embedded fonts are never inflated.
@@ -33,6 +35,15 @@ pub fn check_size(format: Format, size: usize) -> Result<()> {
         _ => MAX_TEXT_BYTES,
     };
     ensure!(size <= limit, "it is larger than the limit of {} MiB for {format} files; use a smaller one", limit / MIB);
+    Ok(())
+}
+
+pub fn check_text_length(length: usize) -> Result<()> {
+    ensure!(
+        length <= MAX_TEXT_BYTES,
+        "it holds more than the limit of {} MiB of text; use a shorter one",
+        MAX_TEXT_BYTES / MIB
+    );
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use mail_parser::{HeaderForm, HeaderName, Message, MessageParser, MessagePart, MimeHeaders, PartType};
 
 use super::plain;
-use crate::carrier::limits::{MAX_NESTING, MAX_PARTS};
+use crate::carrier::limits::{MAX_NESTING, MAX_PARTS, MIB, check_text_length};
 use crate::carrier::{Format, Reading, Slot, html, read_format};
 
 /// Headers that route and describe the mail, and hold no prose; by the start of their names.
@@ -46,6 +46,9 @@ pub fn parse(bytes: &[u8]) -> Result<Message<'_>> {
     ensure!(mails <= MAX_ATTACHMENTS, "it holds more than the limit of {MAX_ATTACHMENTS} mails; use a simpler one");
     ensure!(headers <= MAX_HEADER_LINES, "it has more than the limit of {MAX_HEADER_LINES} headers");
 
+    let header_lines = bytes.split(|byte| *byte == b'\n').take_while(|line| !line.trim_ascii().is_empty());
+    ensure!(header_lines.map(<[u8]>::len).sum::<usize>() <= MIB, "its headers are larger than the limit of 1 MiB");
+
     let is_mail = |mail: &Message| mail.from().is_some() || mail.subject().is_some() || mail.date().is_some();
     let mail = MessageParser::default().parse(bytes).filter(is_mail);
     let mail = mail.context("it is not a mail: it has no From, Subject or Date header; save it as .eml again")?;
@@ -54,6 +57,9 @@ pub fn parse(bytes: &[u8]) -> Result<Message<'_>> {
     {
         bail!("it is encrypted; save a decrypted copy");
     }
+    let bodies =
+        mail.parts.iter().filter(|part| part.attachment_name().is_none()).filter_map(|part| part.text_contents());
+    check_text_length(bodies.map(str::len).sum())?;
     Ok(mail)
 }
 

@@ -27,6 +27,8 @@ const BLOCKS: &[&str] =
 const HEAD_TAGS: &[&str] = &["html", "head", "title", "meta", "link", "base", "style", "script", "noscript"];
 /// A browser looks this far into a page for its character set.
 const CHARSET_WINDOW: usize = 1024;
+/// Trying more spots than this would only make a long page slower to open.
+const MAX_SPOTS: usize = 1_000;
 
 static CHARSET: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"(?i-u)<meta\s[^>]*?charset\s*=\s*["']?([\w-]+)"#).expect("the pattern is valid"));
@@ -126,6 +128,9 @@ impl Page {
     /// Drops the spots inside menus, templates and the like, by trying each on the real parser.
     fn keep_visible_spots(&mut self) -> Result<()> {
         const MARK: char = '\u{f8f0}';
+        self.spots =
+            self.spots.iter().step_by(self.spots.len().div_ceil(MAX_SPOTS)).chain(self.spots.last()).copied().collect();
+        self.spots.dedup();
         let mut edits = Edits::default();
         self.spots.iter().for_each(|at| edits.insert(*at, format!("<p>{MARK}{at}{MARK}</p>")));
         let reading = read(&edits.apply(&self.source))?;

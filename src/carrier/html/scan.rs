@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use crate::carrier::limits::{check_element_count, check_element_depth};
+use crate::carrier::limits::{MAX_ATTRIBUTES, check_element_count, check_element_depth};
 
 /// Elements whose content is not markup.
 const RAW_TEXT: &[&str] = &["script", "style", "title", "textarea", "noscript", "iframe", "xmp"];
@@ -71,7 +71,7 @@ pub fn tags(source: &str) -> Result<Vec<Tag>> {
             ("!", rest.find('>').map(|end| end + 1))
         } else if named.starts_with(|c: char| c.is_ascii_alphabetic()) {
             let is_end = |c: char| c.is_ascii_whitespace() || c == '/' || c == '>';
-            (named.split(is_end).next().unwrap_or_default(), tag_length(rest))
+            (named.split(is_end).next().unwrap_or_default(), tag_length(rest)?)
         } else {
             at = start + 1;
             continue;
@@ -91,18 +91,23 @@ pub fn tags(source: &str) -> Result<Vec<Tag>> {
 }
 
 /// The length up to and with the `>` that is outside any quoted value.
-fn tag_length(tag: &str) -> Option<usize> {
-    let (mut quote, mut after_equals) = (None, false);
+fn tag_length(tag: &str) -> Result<Option<usize>> {
+    let (mut quote, mut after_equals, mut gaps) = (None, false, 0);
     for (at, byte) in tag.bytes().enumerate() {
         match (quote, byte) {
             (Some(open), _) => quote = quote.filter(|_| byte != open),
-            (None, b'>') => return Some(at + 1),
+            (None, b'>') => return Ok(Some(at + 1)),
             (None, b'"' | b'\'') if after_equals => quote = Some(byte),
             _ => {}
         }
+        let ends_word = |byte: u8| byte.is_ascii_whitespace() || b"/\"'".contains(&byte);
+        gaps += usize::from(
+            quote.is_none() && ends_word(byte) && tag.as_bytes().get(at + 1).is_some_and(|next| !ends_word(*next)),
+        );
+        ensure!(gaps <= MAX_ATTRIBUTES, "one of its tags has more than the limit of {MAX_ATTRIBUTES} attributes");
         after_equals = byte == b'=' || (after_equals && byte.is_ascii_whitespace());
     }
-    None
+    Ok(None)
 }
 
 fn raw_text_length(rest: &str, name: &str) -> usize {
@@ -125,7 +130,9 @@ impl<'a> TreeCost<'a> {
             if let Some(index) = self.formatting.iter().rposition(|(name, _)| *name == tag.name) {
                 self.formatting.remove(index);
             }
-            return Ok(());
+            // A stray end of a paragraph makes an empty one.
+            self.elements += usize::from(tag.name == "p");
+            return check_element_count(self.elements);
         }
         let is_foreign_leaf = source.ends_with("/>") && self.open.iter().any(|name| name == "svg" || name == "math");
         if !NEED_NO_END.contains(&tag.name.as_str()) && !is_foreign_leaf {

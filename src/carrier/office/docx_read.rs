@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::package::Package;
 use super::xml::{self, Element};
-use crate::carrier::limits::MAX_NESTING;
+use crate::carrier::limits::{MAX_NESTING, check_text_length};
 use crate::carrier::look::{LEGIBLE_POINTS, WHITE, blends, from_hex};
 use crate::carrier::{Passage, Reading, Slot};
 
@@ -52,6 +52,7 @@ pub fn read(bytes: &[u8]) -> Result<Reading> {
             }
         }
     }
+    check_text_length(reading.passages.iter().map(|passage| passage.text.len()).sum())?;
     Ok(reading)
 }
 

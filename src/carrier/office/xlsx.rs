@@ -1,12 +1,12 @@
 //! Excel workbooks: a table of notes, with comments and a hidden sheet.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use rust_xlsxwriter::{DocProperties, ExcelDateTime, Format, FormatAlign, Note, Workbook};
 
 use super::package::Package;
 use super::xml::{self, Element};
 use crate::carrier::layout::{in_slot, weave_paragraphs};
-use crate::carrier::limits::{MAX_TEXT_BYTES, MIB};
+use crate::carrier::limits::check_text_length;
 use crate::carrier::{Content, Insertion, Passage, Reading, Slot, csv};
 
 /// Excel holds 32,767 UTF-16 units in a cell, and a comment keeps some for its author.
@@ -60,31 +60,30 @@ pub fn read(bytes: &[u8]) -> Result<Reading> {
     let (source, mut links) = (package.part(&main)?, package.links(&main)?);
     let mut reading = Reading::default();
     // Cells share strings, so a small file can stand for any amount of text.
-    let mut room = MAX_TEXT_BYTES;
+    let mut total = 0;
     for sheet in &xml::parse(&source)?.child("sheets").context("it is not an Excel workbook")?.children {
         let id = sheet.attribute("id");
         let Some(index) = links.iter().position(|link| Some(&link.id) == id.as_ref()) else { continue };
         let part = links.swap_remove(index).target;
         let is_shown = sheet.attribute("state").is_none_or(|state| state == "visible");
         let slot = if is_shown { Slot::XlsxCell } else { Slot::XlsxHiddenSheet };
-        let rows = rows(&xml::parse(&package.part(&part)?)?, &strings, &mut room)?;
+        let rows = rows(&xml::parse(&package.part(&part)?)?, &strings, &mut total)?;
         for run in rows.chunk_by(|a, b| a.0 == b.0) {
             let text = run.iter().map(|(_, text)| text.as_str()).collect::<Vec<_>>().join("\n");
             reading.passages.push(Passage { slot, text, visible: is_shown && run[0].0 });
         }
         if let Some(part) = package.linked(&part, "comments")? {
             for comment in xml::parse(&package.part(&part)?)?.find_all("comment") {
-                reading.push(Slot::XlsxComment, spend(&mut room, &rich_text(comment))?);
+                reading.push(Slot::XlsxComment, counted(&mut total, &rich_text(comment))?);
             }
         }
     }
     Ok(reading)
 }
 
-fn spend<'a>(room: &mut usize, text: &'a str) -> Result<&'a str> {
-    ensure!(text.len() <= *room, "it holds more than the limit of {} MiB of text", MAX_TEXT_BYTES / MIB);
-    *room -= text.len();
-    Ok(text)
+fn counted<'a>(total: &mut usize, text: &'a str) -> Result<&'a str> {
+    *total += text.len();
+    check_text_length(*total).map(|()| text)
 }
 
 fn rich_text(element: &Element) -> String {
@@ -92,7 +91,7 @@ fn rich_text(element: &Element) -> String {
 }
 
 /// The text of each row with whether it is shown; cells in hidden columns form a row of their own.
-fn rows(sheet: &Element, strings: &[String], room: &mut usize) -> Result<Vec<(bool, String)>> {
+fn rows(sheet: &Element, strings: &[String], total: &mut usize) -> Result<Vec<(bool, String)>> {
     let is_hidden = |element: &Element| element.attribute("hidden").is_some_and(|flag| flag == "1" || flag == "true");
     let number = |element: &Element, name| element.attribute(name)?.parse::<usize>().ok();
     let hidden_columns = sheet.find_all("col").into_iter().filter(|column| is_hidden(column));
@@ -104,7 +103,7 @@ fn rows(sheet: &Element, strings: &[String], room: &mut usize) -> Result<Vec<(bo
         for cell in &row.children {
             let value = cell.child("v").map_or_else(|| rich_text(cell), Element::text);
             let shared = value.parse().ok().filter(|_| cell.attribute("t").is_some_and(|kind| kind == "s"));
-            let text = spend(room, shared.and_then(|index: usize| strings.get(index)).unwrap_or(&value).trim())?;
+            let text = counted(total, shared.and_then(|index: usize| strings.get(index)).unwrap_or(&value).trim())?;
             let reference = cell.attribute("r").unwrap_or_default();
             let letters = reference.bytes().take_while(u8::is_ascii_uppercase).take(3);
             let column = letters.fold(0, |column, letter| column * 26 + usize::from(letter - b'A') + 1);

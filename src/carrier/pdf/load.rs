@@ -57,13 +57,13 @@ fn is_too_large(error: &lopdf::Error) -> bool {
     matches!(error, lopdf::Error::Decompress(lopdf::DecompressError::MemoryLimitExceeded { .. }))
 }
 
-fn check_values(count: usize) -> Result<()> {
+pub fn check_values(count: usize) -> Result<()> {
     ensure!(count <= MAX_PDF_VALUES, "it has more than the limit of {MAX_PDF_VALUES} PDF values; use a simpler one");
     Ok(())
 }
 
 /// Roughly how many numbers, names, strings and containers `source` holds.
-fn count_values(source: &[u8]) -> usize {
+pub fn count_values(source: &[u8]) -> usize {
     let starts_value =
         |pair: &[u8]| matches!(pair[1], b'/' | b'(' | b'[' | b'<') || (pair[0] <= b' ' && pair[1] > b' ');
     source.windows(2).filter(|pair| starts_value(pair)).count()
@@ -93,7 +93,6 @@ impl Allowance {
         match stream.get_plain_content_with_limit(MAX_PDF_STREAM_BYTES) {
             Ok(content) if content.len() + LEAST_COST <= self.0 => {
                 self.0 -= content.len() + LEAST_COST;
-                check_values(count_values(&content))?;
                 Ok(content)
             }
             Err(error) if !is_too_large(&error) => Err(error).context(CORRUPT),

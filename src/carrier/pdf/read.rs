@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 use lopdf::content::Content;
 use lopdf::{Dictionary, Document, Object, ObjectId, decode_text_string};
 
-use super::load::{Allowance, inherited, load, numbers, page_box};
+use super::load::{Allowance, check_values, count_values, inherited, load, numbers, page_box};
 use super::metrics::Metrics;
 use super::typeset::PageBox;
-use crate::carrier::limits::{MAX_ELEMENT_DEPTH, MAX_NESTING, MAX_TEXT_BYTES, MIB};
+use crate::carrier::limits::{MAX_ELEMENT_DEPTH, MAX_NESTING, check_text_length};
 use crate::carrier::look::{LEGIBLE_POINTS, WHITE, blends};
 use crate::carrier::{Reading, Slot};
 
@@ -94,12 +94,7 @@ struct Reader<'a> {
 impl<'a> Reader<'a> {
     fn count_text(&mut self, text: &str) -> Result<()> {
         self.text_bytes += text.len();
-        ensure!(
-            self.text_bytes <= MAX_TEXT_BYTES,
-            "it holds more than the limit of {} MiB of text",
-            MAX_TEXT_BYTES / MIB
-        );
-        Ok(())
+        check_text_length(self.text_bytes)
     }
 
     fn read_string(&mut self, slot: Slot, entries: &Dictionary, key: &[u8]) -> Result<()> {
@@ -148,6 +143,7 @@ impl<'a> Reader<'a> {
         depth: usize,
     ) -> Result<()> {
         let document = self.document;
+        check_values(count_values(content))?;
         let (mut saved, mut line, mut cursor) = (Vec::new(), IDENTITY, IDENTITY);
         for operation in Content::decode_iter(content).map_while(Result::ok) {
             let operands = &operation.operands;
@@ -221,7 +217,7 @@ impl<'a> Reader<'a> {
         if !self.fonts.contains_key(&std::ptr::from_ref(font)) {
             // lopdf inflates the map itself; this holds it to the limits first.
             if let Ok(Object::Stream(map)) = font.get_deref(b"ToUnicode", self.document) {
-                self.allowance.inflate(map)?;
+                check_values(count_values(&self.allowance.inflate(map)?))?;
             }
             self.fonts.insert(font, Rc::new(Metrics::of(self.document, font)));
         }

@@ -62,7 +62,8 @@ fn show_line(fonts: &mut Fonts, line: &str, (x, y): (f32, f32), size: f32, width
 
 /// The operators for hidden text, the `index`th of `count` that share the strip.
 pub fn hidden(fonts: &mut Fonts, insertion: &Insertion, page: PageBox, index: usize, count: usize) -> String {
-    let text = one_line(&insertion.text);
+    // The space parts it from a footer on the same line.
+    let text = format!(" {}", one_line(&insertion.text));
     let width = ((page[2] - page[0]) * 0.8).max(MARGIN);
     let height = (STRIP.end - STRIP.start) / count as f32;
     let x = page[0] + (page[2] - page[0]) * 0.1;

@@ -64,6 +64,9 @@ fn a_file_past_a_limit_is_refused() {
     assert_refused("a.html", "<div>".repeat(MAX_ELEMENT_DEPTH + 1), "nest deeper");
     let never_closed: String = (0..400).map(|n| format!("<b id={n}>")).collect();
     assert_refused("a.html", format!("<p>{never_closed}{}", "<p>a".repeat(2_000)), "elements");
+    assert_refused("a.html", format!("<p{}>", " a".repeat(MAX_ATTRIBUTES + 1)), "attributes");
+    assert_refused("a.eml", format!("Subject: a\nTo: {}\n\nb", "a,".repeat(MIB)), "headers are larger");
+    assert_refused("a.eml", format!("Subject: a\n\n{}", "a".repeat(MAX_TEXT_BYTES + 1)), "MiB of text");
     assert_refused("a.md", ">".repeat(MAX_ELEMENT_DEPTH + 1), "nest deeper");
     assert_refused("a.docx", zip_of_empty_files(MAX_PARTS + 1), "entries");
     assert_refused(
