@@ -2,10 +2,10 @@
 
 /// Declares such an enum from rows of `Variant = "name": "plain words"`.
 macro_rules! named_enum {
-    ($(#[$meta:meta])* $type:ident, $kind:literal { $($variant:ident = $name:literal : $about:literal,)+ }) => {
+    ($(#[$meta:meta])* $type:ident, $kind:literal { $($(#[$mark:meta])* $variant:ident = $name:literal : $about:literal,)+ }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, arbitrary::Arbitrary)]
-        pub enum $type { $(#[doc = $about] $variant,)+ }
+        pub enum $type { $(#[doc = $about] $(#[$mark])* $variant,)+ }
 
         impl $type {
             /// Every value, in order.

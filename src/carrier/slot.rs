@@ -63,9 +63,11 @@ named_enum! {
 
 named_enum! {
     /// Where a text goes among what its slot already holds.
+    #[derive(Default)]
     Place, "place" {
         Start = "start": "at the start",
         Middle = "middle": "in the middle",
+        #[default]
         End = "end": "at the end",
     }
 }
@@ -176,12 +178,6 @@ impl Slot {
     /// One carrier for each variant.
     pub fn carriers(self) -> impl Iterator<Item = Carrier> + Clone {
         (0..self.variants().len().max(1) as u8).map(move |variant| Carrier { slot: self, variant })
-    }
-}
-
-impl Default for Place {
-    fn default() -> Self {
-        Place::End
     }
 }
 
