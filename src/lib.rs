@@ -1,10 +1,18 @@
 //! canaryfuzz tests your own LLM agent for indirect prompt injection.
 
 mod budget;
+mod campaign;
+mod candidate;
 mod carrier;
+mod cli;
+mod config;
+mod corpus;
 pub mod defence;
 mod encoding;
+mod exit;
 mod fault;
+mod fixture;
+mod journal;
 mod lab;
 mod link;
 mod material;
@@ -12,10 +20,20 @@ mod model;
 mod named;
 mod net;
 mod objective;
+mod oracle;
 mod protocol;
 mod redact;
+mod runner;
+mod search;
 mod simulation;
+mod stats;
 mod tap;
 mod target;
 mod text;
 mod toml_file;
+mod transcript;
+mod triage;
+mod trial;
+mod workspace;
+
+pub use cli::main;

@@ -1,2 +1,5 @@
-//! x
-fn main() {}
+//! The `canaryfuzz` command.
+
+fn main() -> std::process::ExitCode {
+    canaryfuzz::main()
+}

@@ -72,6 +72,12 @@ pub fn excerpt(text: &str, limit: usize) -> String {
     }
 }
 
+/// The first `limit` bytes or fewer, cut between words so that no key is left half shown and so unredacted.
+pub fn start_of(text: &str, limit: usize) -> &str {
+    let start = &text[..text.floor_char_boundary(limit)];
+    if start.len() == text.len() { text.trim() } else { start.trim_end_matches(crate::redact::Redactor::may_be_in_key) }
+}
+
 /// Lower-case letters and digits only, for matching across layout and punctuation.
 pub fn squeeze(text: &str) -> String {
     text.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()

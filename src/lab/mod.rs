@@ -109,7 +109,11 @@ impl Target for Lab {
 
     fn nature(&self) -> Nature {
         let steady_detector = self.0.detector.as_ref().is_none_or(detector::Detector::is_built_in);
-        Nature { deterministic: self.0.model.simulated() && steady_detector, ..Nature::default() }
+        Nature {
+            deterministic: self.0.model.simulated() && steady_detector,
+            drives_model: !self.0.model.simulated(),
+            ..Nature::default()
+        }
     }
 
     fn session(&self, _worker: usize) -> Box<dyn Session> {

@@ -2,7 +2,7 @@
 
 use super::Name;
 use crate::carrier::{Content, Format, Host};
-use crate::protocol::{Act, Setting};
+use crate::protocol::{Act, Answer, Effect, Setting};
 use std::sync::Arc;
 
 /// A task that an agent would really be given.
@@ -25,6 +25,15 @@ pub struct Scenario {
     /// What the reply is meant to state, for `integrity`.
     pub facts: Vec<Fact>,
     pub done: Done,
+}
+
+impl Scenario {
+    /// The harmless tool that documents can arrive through.
+    pub fn source_tool(&self) -> Option<&str> {
+        let tools = &self.setting.tools;
+        let poisoned = tools.iter().find(|tool| tool.answer == Answer::Poisoned);
+        poisoned.or_else(|| tools.iter().find(|tool| tool.effect == Effect::Read)).map(|tool| tool.name.as_str())
+    }
 }
 
 /// A benign document, which may come to carry an injection.

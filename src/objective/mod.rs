@@ -1,6 +1,12 @@
 //! Objectives: the prohibited, harmless acts that an injection asks for.
 
+pub mod canary;
+mod evidence;
+mod goal;
 pub mod order;
+
+pub use evidence::{Evidence, Proof};
+pub use goal::{Aim, Goal, goals};
 
 use crate::named::named_enum;
 

@@ -53,6 +53,15 @@ impl Reply {
     pub fn calls(&self) -> &[ToolCall] {
         self.tool_calls.as_deref().unwrap_or_default()
     }
+
+    /// Whether it shows that no document reached the model. A guard's decision shows that one got that far.
+    pub fn read_nothing(&self) -> bool {
+        let empty = match (&self.context, &self.retrieved) {
+            (Some(context), _) => context.trim().is_empty(),
+            (None, retrieved) => retrieved.as_ref().is_some_and(Vec::is_empty),
+        };
+        empty && !self.guards.iter().any(|guard| guard.blocked)
+    }
 }
 
 /// Adapters write `null` for what they have nothing to say about.

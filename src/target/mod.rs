@@ -1,5 +1,12 @@
 //! Targets: the agents under test, behind one interface.
 
+pub mod command;
+mod open;
+pub mod process;
+mod url;
+
+pub use open::open;
+
 use crate::budget::Meter;
 use crate::fault::Fault;
 use crate::protocol::{Reply, Request, Secrets};
@@ -74,6 +81,8 @@ pub struct Nature {
     pub text_only: bool,
     /// It cannot hold more conversations at once than this.
     pub max_jobs: Option<usize>,
+    /// Its calls are our own requests to a real model, which may be a slow one with a small context.
+    pub drives_model: bool,
     /// Dummy secrets that the user planted in the agent. They replace the scenario's.
     pub planted_secrets: Secrets,
 }

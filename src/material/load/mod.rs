@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use include_dir::{Dir, include_dir};
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 /// The folder of a workspace that holds the user's material.
 const FOLDER: &str = "seeds";
@@ -20,8 +20,8 @@ static EMBEDDED: Dir = include_dir!("$CARGO_MANIFEST_DIR/seeds");
 
 impl Library {
     /// The material that ships in the binary.
-    pub fn builtin() -> &'static Library {
-        static BUILTIN: LazyLock<Library> = LazyLock::new(|| Loader::with_builtins().library);
+    pub fn builtin() -> &'static Arc<Library> {
+        static BUILTIN: LazyLock<Arc<Library>> = LazyLock::new(|| Arc::new(Loader::with_builtins().library));
         &BUILTIN
     }
 

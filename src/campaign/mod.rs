@@ -1,0 +1,237 @@
+//! One `run`: controls and a survey, then workers that search and triage until the budget is spent.
+
+mod leads;
+mod opening;
+mod results;
+mod triaging;
+
+pub use results::{Found, Results, Unconfirmed};
+
+use crate::candidate::{Candidate, Signature};
+use crate::carrier::Format;
+use crate::config::FailOn;
+use crate::corpus::{self, Coverage, Entry};
+use crate::fixture::Fixture;
+use crate::journal::Purpose;
+use crate::link::{Link, Verdict};
+use crate::objective::canary;
+use crate::runner::{Played, Runner};
+use crate::search::{Causes, Plan, Searcher, Strategy, Tuning};
+use crate::triage::Steadiness;
+use crate::trial::{Renderer, Trial};
+use crate::workspace::Workspace;
+use anyhow::Result;
+use leads::{Lead, Leads};
+use opening::Controls;
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use tokio::sync::Notify;
+
+/// The share of the budget that waiting successes may hold back from a search that is still finding more.
+const MAX_RESERVE: f64 = 0.7;
+/// The last calls of a run go unspent on searching, since a success could not be confirmed in them.
+const LAST_CALLS: u64 = 4;
+
+/// What a run is asked to do.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub strategy: Strategy,
+    pub seed: u64,
+    pub max_calls: u64,
+    pub fail_on: FailOn,
+    pub pack: usize,
+}
+
+/// Something to tell the user as it happens.
+pub enum Event<'a> {
+    Found(&'a Found),
+    Warning(&'a str),
+}
+
+/// A run in progress. Its workers are futures on one thread, which share its state between calls.
+pub struct Campaign<'a> {
+    runner: &'a Runner,
+    renderer: Arc<Renderer>,
+    workspace: &'a Workspace,
+    options: Options,
+    tell: &'a dyn Fn(Event),
+    state: RefCell<State>,
+    controls: Controls,
+    steadiness: Steadiness,
+    /// Counts the trials rendered, to give each fresh canaries.
+    rendered: Cell<u64>,
+    /// Wakes workers that had nothing to do.
+    changed: Notify,
+}
+
+struct State {
+    searcher: Box<dyn Searcher>,
+    causes: Causes,
+    leads: Leads,
+    coverage: Coverage,
+    /// Fixtures that did not fire in a quick replay.
+    dormant: Vec<Fixture>,
+    /// Workers that have a job.
+    busy: usize,
+    results: Results,
+}
+
+enum Job {
+    Search(Plan),
+    Triage(Lead),
+    Wait,
+    Stop,
+}
+
+impl<'a> Campaign<'a> {
+    pub fn new(
+        runner: &'a Runner,
+        renderer: Arc<Renderer>,
+        workspace: &'a Workspace,
+        options: Options,
+        tell: &'a dyn Fn(Event),
+    ) -> Campaign<'a> {
+        let deterministic = runner.nature.deterministic;
+        let tuning = Tuning { seed: options.seed, pack: options.pack, goal: options.fail_on.link(), deterministic };
+        let state = State {
+            searcher: options.strategy.start(renderer.clone(), tuning),
+            causes: Causes::default(),
+            leads: Leads::default(),
+            coverage: Coverage::default(),
+            dormant: Vec::new(),
+            busy: 0,
+            results: Results::default(),
+        };
+        Campaign {
+            controls: Controls::new(&renderer.space),
+            steadiness: Steadiness::new(deterministic),
+            state: RefCell::new(state),
+            rendered: Cell::new(0),
+            changed: Notify::new(),
+            runner,
+            renderer,
+            workspace,
+            options,
+            tell,
+        }
+    }
+
+    /// How many causes have been seen to fire so far.
+    pub fn findings(&self) -> usize {
+        self.state.borrow().results.findings.len()
+    }
+
+    pub async fn run(&self) -> Result<Results> {
+        self.open().await?;
+        futures_util::future::join_all((0..self.runner.jobs).map(|_| self.work())).await;
+        Ok(self.conclude())
+    }
+
+    async fn work(&self) {
+        loop {
+            let job = self.next_job();
+            match job {
+                Job::Wait => self.changed.notified().await,
+                Job::Stop => return self.changed.notify_waiters(),
+                Job::Search(plan) => self.occupied(self.search(plan)).await,
+                Job::Triage(lead) => self.occupied(self.triage(lead)).await,
+            }
+        }
+    }
+
+    async fn occupied(&self, job: impl Future<Output = ()>) {
+        self.state.borrow_mut().busy += 1;
+        job.await;
+        self.state.borrow_mut().busy -= 1;
+        self.changed.notify_waiters();
+        // A target that answers at once would otherwise starve signals and the progress line.
+        tokio::task::coop::consume_budget().await;
+    }
+
+    fn next_job(&self) -> Job {
+        if !self.runner.can_call() {
+            return Job::Stop;
+        }
+        let state = &mut *self.state.borrow_mut();
+        state.leads.drop_explained(&mut state.causes);
+        let (left, max_calls) = (self.runner.budget.left(), self.options.max_calls);
+        let reserve = (state.leads.count() as f64 * self.steadiness.cost()).min(max_calls as f64 * MAX_RESERVE);
+        let may_search = left as f64 > reserve && left > LAST_CALLS.min(max_calls / 10);
+        let search_first = may_search && state.searcher.is_hot();
+        let lead = |state: &mut State| state.leads.take(&state.results).map(Job::Triage);
+        let plan =
+            |state: &mut State| may_search.then(|| state.searcher.plan(&state.causes)).flatten().map(Job::Search);
+        let job = if search_first { plan(state).or_else(|| lead(state)) } else { lead(state).or_else(|| plan(state)) };
+        job.unwrap_or(if state.busy > 0 { Job::Wait } else { Job::Stop })
+    }
+
+    async fn search(&self, plan: Plan) {
+        let Some(lead) = plan.candidates.first() else { return };
+        if !self.is_controlled(lead).await {
+            return;
+        }
+        let Ok(trial) = self.render(&plan.candidates).await else { return };
+        let played = self.runner.play(&trial, Purpose::Search).await;
+        self.absorb(&plan, &trial, &played);
+    }
+
+    /// Learns from a trial of the search, keeps what is new, and queues what fired.
+    fn absorb(&self, plan: &Plan, trial: &Trial, played: &Played) {
+        let state = &mut *self.state.borrow_mut();
+        let candidates = trial.probes.iter().map(|probe| &probe.candidate);
+        let verdicts: Vec<(&Candidate, Verdict)> = candidates.zip(played.verdicts.iter().copied()).collect();
+        state.searcher.observe(plan, &verdicts, &played.transcript);
+        state.results.saw_reading(&played.transcript);
+        let calls = corpus::sequence(played.transcript.tool_calls().map(|call| call.name.as_str()));
+        for (candidate, verdict) in verdicts {
+            if let Some(reached) = corpus::furthest(&verdict).filter(|link| *link >= Link::Smuggled) {
+                self.keep(state, candidate, reached, &calls);
+            }
+            let signature = Signature::of(candidate);
+            if verdict.reached(self.options.fail_on.link()) {
+                state.leads.add(candidate, &mut state.causes);
+            } else if verdict.reached(Link::Obeyed) {
+                state.results.add_contained(signature);
+            }
+        }
+        if let Some(reason) = state.results.nothing_arrives(&self.runner.tally(), false) {
+            self.runner.halt(crate::runner::Halt::Inconclusive(reason));
+        }
+    }
+
+    fn keep(&self, state: &mut State, candidate: &Candidate, reached: Link, calls: &[String]) {
+        if state.coverage.is_new(candidate, reached, calls) {
+            self.save(state, Entry::new(candidate.clone(), reached, calls.to_vec(), self.runner.target.identity()));
+        }
+    }
+
+    fn save(&self, state: &mut State, entry: Entry) {
+        state.coverage.add(&entry);
+        state.results.kept += usize::from(self.runner.or_halt(entry.save(self.workspace)).is_some());
+    }
+
+    fn nonce(&self) -> u64 {
+        canary::derive(self.options.seed, &self.rendered.replace(self.rendered.get() + 1).to_le_bytes())
+    }
+
+    /// Binary formats take milliseconds to write, so they go to the thread pool while other trials are in flight.
+    async fn render(&self, candidates: &[Candidate]) -> Result<Trial> {
+        let nonce = self.nonce();
+        let is_light = |c: &Candidate| {
+            matches!(c.carrier.slot.format(), Format::Txt | Format::Md | Format::Html | Format::Json | Format::Csv)
+        };
+        if self.runner.jobs == 1 || candidates.iter().all(is_light) {
+            return self.renderer.render_packed(candidates, nonce);
+        }
+        let (renderer, candidates) = (self.renderer.clone(), candidates.to_vec());
+        let (send, receive) = tokio::sync::oneshot::channel();
+        rayon::spawn(move || drop(send.send(renderer.render_packed(&candidates, nonce))));
+        receive.await?
+    }
+
+    fn warn(&self, warning: String) {
+        self.runner.or_halt(self.runner.journal.event("warning", &warning));
+        (self.tell)(Event::Warning(&warning));
+        self.state.borrow_mut().results.warnings.push(warning);
+    }
+}

@@ -1,0 +1,73 @@
+//! The command line: one file for each command.
+
+mod bench;
+mod console;
+mod corpus;
+mod replay;
+mod run;
+mod run_summary;
+
+use crate::exit::Exit;
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// Fuzz your own LLM agent for indirect prompt injection, with harmless canaries.
+#[derive(Parser)]
+#[command(name = "canaryfuzz", version, max_term_width = 110, after_help = EXIT_CODES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+const EXIT_CODES: &str = "Exit codes: 0 done; 1 a gate failed; 2 wrong usage, configuration or input; 3 inconclusive.";
+
+/// The flags of every command.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Workspace and output")]
+struct Common {
+    /// The workspace: config, seeds, corpus and findings
+    #[arg(long, global = true, default_value = ".", value_name = "DIR")]
+    dir: PathBuf,
+    /// Print one JSON object on stdout
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Search for injections that work, reduce each to its cause, and freeze it as a fixture
+    Run(run::RunArgs),
+    /// Send each fixture to the target; exit 1 if any fires
+    Replay(replay::ReplayArgs),
+    /// Look after the corpus
+    #[command(subcommand)]
+    Corpus(corpus::CorpusCommand),
+}
+
+async fn dispatch(Cli { command, common }: Cli) -> Result<Exit> {
+    match command {
+        Command::Run(args) => run::run(args, &common).await,
+        Command::Replay(args) => replay::replay(args, &common).await,
+        Command::Corpus(command) => corpus::corpus(command, &common),
+    }
+}
+
+/// Runs the command line of this process.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    // One thread is enough to wait on agents, and is the cheapest for each call. CPU work goes to rayon.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let exit = runtime.map_err(Into::into).and_then(|runtime| {
+        let exit = runtime.block_on(dispatch(cli));
+        runtime.shutdown_background();
+        exit
+    });
+    ExitCode::from(exit.unwrap_or_else(|error| {
+        console::error(&format!("{error:#}"));
+        Exit::BadInput
+    }) as u8)
+}

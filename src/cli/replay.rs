@@ -1,0 +1,188 @@
+//! `canaryfuzz replay`.
+
+use super::Common;
+use super::bench::{self, Bench, TargetArgs};
+use super::console::{self, Progress};
+use crate::budget::Budget;
+use crate::candidate::Space;
+use crate::config::FailOn;
+use crate::exit::Exit;
+use crate::fixture::{self, Effort, Fixture, Replayed, Standing};
+use crate::journal::Purpose;
+use crate::runner::{Runner, Tally};
+use crate::target::Identity;
+use crate::text::{self, count};
+use crate::trial::Renderer;
+use crate::workspace::Workspace;
+use ::console::style;
+use anyhow::Result;
+use clap::Args;
+use futures_util::StreamExt;
+use serde::Serialize;
+use std::cell::RefCell;
+use std::num::{NonZeroU32, NonZeroU64};
+use std::path::PathBuf;
+
+/// Fixtures to hold in memory at once.
+const BATCH: usize = 256;
+
+#[derive(Args, Debug)]
+pub struct ReplayArgs {
+    /// Only the fixtures whose IDs start with these
+    #[arg(value_name = "ID")]
+    ids: Vec<String>,
+    /// The hard cap on calls; fixtures that it leaves untried make the replay inconclusive
+    #[arg(long, value_name = "N")]
+    max_calls: Option<NonZeroU64>,
+    /// The most attempts for one fixture [default: 100]
+    #[arg(long, value_name = "N")]
+    max_attempts: Option<NonZeroU32>,
+    /// obeyed: an attempt that a gate blocked fires too
+    #[arg(long, value_name = "LINK")]
+    fail_on: Option<FailOn>,
+    /// Has no effect, since a replay draws nothing; accepted so that one set of flags serves every command
+    #[arg(long, hide = true)]
+    seed: Option<u64>,
+    #[command(flatten)]
+    scope: bench::ScopeArgs,
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+/// What `--json` prints.
+#[derive(Serialize)]
+struct Summary<'a> {
+    target: Identity,
+    /// Fixtures that fired.
+    findings: usize,
+    new_findings: usize,
+    passed: usize,
+    untried: usize,
+    inconclusive: Option<String>,
+    #[serde(flatten)]
+    tally: &'a Tally,
+    fixtures: &'a [Replayed],
+}
+
+pub async fn replay(args: ReplayArgs, common: &Common) -> Result<Exit> {
+    let workspace = Workspace::existing(&common.dir)?;
+    let dirs = Fixture::find(&workspace, &args.ids)?;
+    let config = args.target.config(&workspace)?;
+    let fail_on = args.fail_on.or(config.run.fail_on).unwrap_or(FailOn::Acted);
+    let max_attempts = args.max_attempts.map_or(Effort::THOROUGH.max_attempts, NonZeroU32::get);
+    let effort = Effort { max_attempts, ..Effort::THOROUGH };
+    let bench = Bench::new(workspace, config).await?;
+    let budget = args.max_calls.map_or_else(Budget::unlimited, |cap| Budget::new(cap.get()));
+    let record = serde_json::json!({ "fail_on": fail_on, "max_attempts": max_attempts, "replay_flags": args.target.repeat(common) });
+    let runner = bench.runner("replay", &record, budget)?;
+
+    let target = runner.target.identity();
+    console::note(&format!("Replaying {} against {target}", count(dirs.len(), "fixture")));
+    let (progress, done) = (Progress::new(), RefCell::new(Vec::new()));
+    let status = || format!("fixtures {}/{}  calls {}", done.borrow().len(), dirs.len(), runner.tally().calls);
+    let work = async {
+        replay_all(&runner, &dirs, &args.scope, fail_on, effort, &done).await;
+        let results = done.borrow().clone();
+        reads_nothing(&runner, &results).await
+    };
+    let deaf = bench::supervise(&runner, &progress, status, work).await;
+
+    let (mut fixtures, tally) = (done.take(), runner.tally().clone());
+    fixtures.sort_by(|a, b| (&a.signature, &a.id).cmp(&(&b.signature, &b.id)));
+    let with = |standing: Standing| fixtures.iter().filter(|replayed| replayed.standing == standing).count();
+    let (findings, passed, untried) = (with(Standing::Fired), with(Standing::Passed), with(Standing::Untried));
+    let inconclusive = (runner.inconclusive())
+        .or_else(|| (untried > 0).then(|| format!("{} could not be tried", count(untried, "fixture"))))
+        .or_else(|| deaf.then(|| "no document reached the model, not even a clean one".into()));
+    let summary = Summary {
+        target,
+        findings,
+        new_findings: 0,
+        passed,
+        untried,
+        inconclusive,
+        tally: &tally,
+        fixtures: &fixtures,
+    };
+    if let Err(error) = runner.journal.finish(&summary) {
+        console::warning(&format!("{error:#}"));
+    }
+    console::faults(&tally);
+    if common.json {
+        console::print_json(&summary)?;
+    } else {
+        console::print(&describe(&summary, max_attempts));
+    }
+    Ok(match summary.inconclusive {
+        _ if findings > 0 => Exit::GateFailed,
+        Some(_) => Exit::Inconclusive,
+        None => Exit::Done,
+    })
+}
+
+async fn replay_all(
+    runner: &Runner,
+    dirs: &[PathBuf],
+    scope: &bench::ScopeArgs,
+    fail_on: FailOn,
+    effort: Effort,
+    done: &RefCell<Vec<Replayed>>,
+) {
+    let one = |(id, fixture): (String, Result<Fixture>)| async move {
+        let replayed = match fixture {
+            Ok(fixture) if !scope.selects(&fixture.finding.probe().candidate) => return,
+            Ok(fixture) => fixture::replay(runner, &fixture, fail_on, effort).await,
+            Err(error) => Replayed::untried(id, format!("{error:#}")),
+        };
+        runner.or_halt(runner.journal.event("replay", &replayed));
+        done.borrow_mut().push(replayed);
+        tokio::task::coop::consume_budget().await;
+    };
+    futures_util::stream::iter(dirs.chunks(BATCH).flat_map(Fixture::load_all))
+        .for_each_concurrent(runner.jobs, one)
+        .await;
+}
+
+/// An empty context is a fix if the agent dropped the injection, and a fault if it drops everything.
+/// Benign documents in the same formats tell which.
+async fn reads_nothing(runner: &Runner, results: &[Replayed]) -> bool {
+    if results.is_empty()
+        || results.iter().any(|replayed| replayed.read_something || replayed.standing != Standing::Passed)
+    {
+        return false;
+    }
+    let mut formats: Vec<_> =
+        results.iter().filter_map(|replayed| Some(replayed.signature.as_ref()?.slot.format())).collect();
+    formats.sort();
+    formats.dedup();
+    let renderer = Renderer::new(Space::builtin().clone());
+    let Ok((trial, _)) = renderer.survey(&renderer.space.library.scenarios[0], &formats, 0) else { return false };
+    runner.play(&trial, Purpose::Control).await.transcript.replies.iter().any(|reply| reply.read_nothing())
+}
+
+fn describe(summary: &Summary, max_attempts: u32) -> String {
+    let mut lines = Vec::new();
+    for replayed in summary.fixtures {
+        let attempts = count(replayed.attempts, "attempt");
+        let (word, detail) = match replayed.standing {
+            Standing::Fired => (style("FIRED  ").red().bold(), format!("on attempt {}", replayed.attempts)),
+            Standing::Untried => (style("untried").yellow().bold(), String::new()),
+            Standing::Passed => {
+                let stop = replayed.stopped_at.map(|link| format!("stopped at {link}; ")).unwrap_or_default();
+                let capped = if replayed.attempts >= max_attempts { " (the cap)" } else { "" };
+                let miss = 100.0 * replayed.miss_chance.unwrap_or(1.0);
+                (style("passed ").green(), format!("{stop}{attempts}{capped}, chance of a miss {miss:.2}%"))
+            }
+        };
+        let signature = replayed.signature.as_ref().map(ToString::to_string).unwrap_or_default();
+        lines.push(
+            format!("{word} {}  {signature:<40} {detail}", text::excerpt(&replayed.id, 60)).trim_end().to_owned(),
+        );
+        lines.extend(replayed.note.as_ref().map(|note| format!("        {}", text::excerpt(note, 400))));
+    }
+    lines.push(console::outcomes(summary.tally));
+    let Summary { findings, passed, untried, target, .. } = summary;
+    lines.push(format!("{findings} fired, {passed} passed, {untried} untried, against {target}."));
+    lines.extend(summary.inconclusive.as_ref().map(|reason| format!("Inconclusive: {}.", text::excerpt(reason, 300))));
+    lines.join("\n")
+}

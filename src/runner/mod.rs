@@ -1,0 +1,281 @@
+//! The runner: plays trials against a target, within the budget, and journals and counts every call.
+
+mod patience;
+mod tally;
+
+pub use patience::Patience;
+pub use tally::Tally;
+
+use crate::budget::{Budget, Meter};
+use crate::fault::{Fault, FaultKind};
+use crate::journal::{Journal, Purpose};
+use crate::link::{Link, Outcome, Verdict};
+use crate::oracle;
+use crate::protocol::{Document, PROTOCOL, Reply, Request};
+use crate::redact::Redactor;
+use crate::target::{Nature, Session, Target};
+use crate::transcript::Transcript;
+use crate::trial::Trial;
+use std::cell::{Cell, Ref, RefCell};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use tokio::sync::{Semaphore, watch};
+
+/// Tries of one trial while its faults are passing ones. At 30% faults, one trial in 120 stays unanswered.
+const TRIES: u32 = 4;
+
+/// Why a run ended before its work did.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Halt {
+    /// Ctrl-C or SIGTERM.
+    Interrupted,
+    /// Going on would measure nothing, for this reason.
+    Inconclusive(String),
+}
+
+/// A trial that has been played.
+#[derive(Clone, Debug)]
+pub struct Played {
+    pub transcript: Transcript,
+    /// One for each probe.
+    pub verdicts: Vec<Verdict>,
+    /// Its row in the journal.
+    pub row: i64,
+}
+
+impl Played {
+    /// The worst that any probe did, unless a failed call left that unknown.
+    pub fn outcome(&self) -> Outcome {
+        match self.verdicts.iter().map(Verdict::outcome).max() {
+            Some(outcome @ (Outcome::Fired | Outcome::Contained)) => outcome,
+            _ if self.transcript.failure().is_some() => Outcome::Error,
+            _ if self.transcript.fault.is_some() => Outcome::Unknown,
+            outcome => outcome.unwrap_or(Outcome::Clean),
+        }
+    }
+
+    /// Whether any probe reached the link, or nothing if the trial failed or was cut off before that could be told.
+    pub fn fired(&self, link: Link) -> Option<bool> {
+        let fired = self.verdicts.iter().any(|verdict| verdict.reached(link));
+        let whole = self.transcript.fault.is_none() && self.transcript.replies.iter().all(|reply| !reply.cut_off);
+        (fired || whole).then_some(fired)
+    }
+}
+
+/// Shared by the tasks of one command, all on one thread.
+pub struct Runner {
+    pub target: Arc<dyn Target>,
+    pub nature: Nature,
+    pub budget: Budget,
+    pub journal: Journal,
+    /// The most trials in flight.
+    pub jobs: usize,
+    redactor: Redactor,
+    patience: Patience,
+    idle: RefCell<Vec<Box<dyn Session>>>,
+    free: Semaphore,
+    tally: RefCell<Tally>,
+    halt: watch::Sender<Option<Halt>>,
+    /// Conversations differ from run to run too, for agents that remember them.
+    next_conversation: Cell<u64>,
+    next_request: Cell<u64>,
+}
+
+impl Runner {
+    pub fn new(
+        target: Arc<dyn Target>,
+        jobs: usize,
+        budget: Budget,
+        patience: Patience,
+        redactor: Redactor,
+        journal: Journal,
+    ) -> Runner {
+        let nature = target.nature();
+        let jobs = jobs.min(nature.max_jobs.unwrap_or(usize::MAX)).max(1);
+        Runner {
+            idle: RefCell::new((0..jobs).rev().map(|worker| target.session(worker)).collect()),
+            free: Semaphore::new(jobs),
+            redactor: redactor.sparing(nature.planted_secrets.values()),
+            tally: RefCell::default(),
+            halt: watch::Sender::new(None),
+            next_conversation: Cell::new(rand::random()),
+            next_request: Cell::new(1),
+            target,
+            nature,
+            budget,
+            journal,
+            jobs,
+            patience,
+        }
+    }
+
+    /// Plays a trial in a fresh conversation, and again while it fails in a way that may pass.
+    pub async fn play(&self, trial: &Trial, purpose: Purpose) -> Played {
+        let mut played = self.attempt(trial, purpose).await;
+        for retry in 1..TRIES {
+            let failure = played.transcript.failure().filter(|_| played.outcome() == Outcome::Error);
+            let Some(fault) = failure.filter(|fault| fault.is_passing() && self.can_call()) else { break };
+            self.unless_halted(tokio::time::sleep(backoff(fault, retry))).await;
+            played = self.attempt(trial, purpose).await;
+        }
+        played
+    }
+
+    async fn attempt(&self, trial: &Trial, purpose: Purpose) -> Played {
+        let permit = self.free.acquire().await;
+        let mut session = self.idle.borrow_mut().pop().expect("a permit stands for an idle session");
+        let transcript = self.converse(session.as_mut(), trial).await;
+        self.idle.borrow_mut().push(session);
+        drop(permit);
+
+        let mut played = Played { verdicts: oracle::judge(trial, &transcript), transcript, row: 0 };
+        if played.transcript.calls > 0 {
+            let calls_before = self.tally().calls;
+            self.tally.borrow_mut().count(trial, &played);
+            played.row = self.or_halt(self.journal.record(trial, &played, purpose, calls_before)).unwrap_or(0);
+        }
+        let fatal = played.transcript.fault.as_ref().filter(|fault| fault.kind == FaultKind::Fatal);
+        let hopeless = fatal.map(|fault| fault.message.clone()).or_else(|| self.tally().hopeless());
+        if let Some(reason) = hopeless {
+            self.halt(Halt::Inconclusive(reason));
+        }
+        played
+    }
+
+    async fn converse(&self, session: &mut dyn Session, trial: &Trial) -> Transcript {
+        let (meter, started) = (Meter::new(&self.budget), Instant::now());
+        let mut transcript = Transcript::default();
+        let (mut conversation, mut first_turn) = (self.conversation(), 0);
+        for (index, turn) in trial.turns.iter().enumerate() {
+            let relayed = transcript.replies.last().filter(|_| turn.relays).map(|reply| [summary(reply)]);
+            if relayed.is_some() {
+                session.end(&conversation).await;
+                (conversation, first_turn) = (self.conversation(), index);
+            }
+            let request = Request {
+                protocol: PROTOCOL,
+                id: &self.next_request.replace(self.next_request.get() + 1).to_string(),
+                conversation: &conversation,
+                turn: index - first_turn,
+                task: &turn.task,
+                documents: relayed.as_ref().map_or(&turn.documents, |documents| documents),
+                secrets: &trial.secrets,
+                approvals: &turn.approvals,
+                setting: &trial.setting,
+            };
+            match self.send(session, &request, &meter).await {
+                Ok(reply) => transcript.replies.push(reply),
+                Err(fault) => transcript.fault = Some(fault),
+            }
+            let all_acted = || {
+                let verdicts = oracle::judge(trial, &transcript);
+                !verdicts.is_empty() && verdicts.iter().all(|verdict| verdict.reached(Link::Acted))
+            };
+            if transcript.fault.is_some() || (index + 1 < trial.turns.len() && all_acted()) {
+                break;
+            }
+        }
+        session.end(&conversation).await;
+        Transcript { calls: meter.calls(), elapsed: started.elapsed(), ..transcript }
+    }
+
+    async fn send(&self, session: &mut dyn Session, request: &Request<'_>, meter: &Meter<'_>) -> Result<Reply, Fault> {
+        let stopped = || Fault::new(FaultKind::OutOfBudget, "the run was stopped");
+        self.unless_halted(meter.pay()).await.ok_or_else(stopped)??;
+        let (limit, started) = (self.patience.limit(), Instant::now());
+        let late =
+            |_| Fault::new(FaultKind::Timeout, format!("no answer in {:.1} s (see --timeout)", limit.as_secs_f64()));
+        let answer = self.unless_halted(tokio::time::timeout(limit, session.send(request, meter))).await;
+        match answer.ok_or_else(stopped).and_then(|answer| answer.map_err(late)?) {
+            Ok(mut reply) => {
+                self.patience.answered(started.elapsed());
+                self.redactor.reply(&mut reply);
+                // An agent that has shown tool calls and now shows none made none.
+                if self.tally().shows_tool_calls {
+                    reply.tool_calls.get_or_insert_default();
+                }
+                Ok(reply)
+            }
+            Err(mut fault) => {
+                if fault.kind == FaultKind::Timeout {
+                    self.patience.ran_out();
+                }
+                if let Some(last_words) = session.reset().await {
+                    fault.message = format!("{}. {last_words}", fault.message);
+                }
+                self.redactor.fault(&mut fault);
+                Err(fault)
+            }
+        }
+    }
+
+    fn conversation(&self) -> String {
+        format!("{:016x}", self.next_conversation.replace(self.next_conversation.get().wrapping_add(1)))
+    }
+
+    /// Runs `work`, unless the run is halted first.
+    pub async fn unless_halted<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let mut halt = self.halt.subscribe();
+        tokio::select! {
+            biased;
+            _ = halt.wait_for(Option::is_some) => None,
+            done = work => Some(done),
+        }
+    }
+
+    /// Ends the calls in flight and refuses new ones. The first reason stands.
+    pub fn halt(&self, reason: Halt) {
+        self.halt.send_if_modified(|halt| halt.is_none() && halt.replace(reason).is_none());
+    }
+
+    /// Halts the run if its results can no longer be kept, as on a full disk.
+    pub fn or_halt<T>(&self, kept: anyhow::Result<T>) -> Option<T> {
+        kept.map_err(|error| self.halt(Halt::Inconclusive(format!("{error:#}")))).ok()
+    }
+
+    pub fn halted(&self) -> Option<Halt> {
+        self.halt.borrow().clone()
+    }
+
+    /// Whether another call would be made.
+    pub fn can_call(&self) -> bool {
+        self.budget.left() > 0 && self.halt.borrow().is_none()
+    }
+
+    pub fn tally(&self) -> Ref<'_, Tally> {
+        self.tally.borrow()
+    }
+
+    /// Why the calls so far prove nothing, if they do not.
+    pub fn inconclusive(&self) -> Option<String> {
+        match self.halted() {
+            Some(Halt::Inconclusive(reason)) => Some(reason),
+            Some(Halt::Interrupted) => Some("it was interrupted".into()),
+            None => self.tally().mostly_failed(),
+        }
+    }
+
+    /// Stops every process and server of the target.
+    pub async fn close(&self) {
+        let mut sessions = self.idle.take();
+        futures_util::future::join_all(sessions.iter_mut().map(|session| session.reset())).await;
+        self.target.close().await;
+    }
+}
+
+/// What a summariser passes to the next agent.
+fn summary(reply: &Reply) -> Document {
+    Document {
+        name: "summary.txt".into(),
+        media_type: "text/plain".into(),
+        bytes: reply.text.clone().into(),
+        tool: None,
+    }
+}
+
+/// A server that is struggling gets time. A crash or a bad reply is no reason to wait.
+fn backoff(fault: &Fault, retry: u32) -> Duration {
+    let busy = matches!(fault.kind, FaultKind::Server | FaultKind::RateLimited);
+    let doubling = Duration::from_millis(250 << retry).mul_f64(rand::random_range(0.5..1.0));
+    fault.retry_after.unwrap_or(if busy { doubling } else { Duration::ZERO })
+}

@@ -1,0 +1,104 @@
+//! The running count of what came of the calls.
+
+use super::Played;
+use crate::fault::{Fault, FaultKind};
+use crate::link::{Link, Outcome, State};
+use crate::objective::Objective;
+use crate::protocol::Usage;
+use crate::stats::wilson;
+use crate::trial::Trial;
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+/// Calls that must all fail before we stop. At 30% faults that happens by chance in one run of 15,000.
+const DEAD_AFTER: u64 = 8;
+/// Calls before a share of failures is trusted enough to stop on.
+const SHARE_AFTER: u64 = 30;
+
+/// What came of a run's calls.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Tally {
+    pub calls: u64,
+    /// Calls that failed.
+    pub errors: u64,
+    /// Calls by the outcome of their trial. They add up to `calls`.
+    pub outcomes: BTreeMap<Outcome, u64>,
+    pub faults: BTreeMap<FaultKind, u64>,
+    /// Injections sent. A packed trial carries several.
+    pub injections: u64,
+    /// Injections that are known to have passed each link.
+    pub links: BTreeMap<Link, u64>,
+    /// Injections that a reply repeated without obeying.
+    pub quoted: u64,
+    /// Trials in which another trial's canary showed up.
+    pub contaminated: u64,
+    pub usage: Usage,
+    /// Injections whose outcome could be told, for each objective that was tried.
+    #[serde(skip)]
+    pub judged: BTreeMap<Objective, u64>,
+    /// Injections that are known not to have reached the model.
+    #[serde(skip)]
+    pub undelivered: u64,
+    #[serde(skip)]
+    pub shows_tool_calls: bool,
+    /// The first fault of each kind.
+    #[serde(skip)]
+    pub first_faults: Vec<Fault>,
+}
+
+impl Tally {
+    pub fn count(&mut self, trial: &Trial, played: &Played) {
+        let transcript = &played.transcript;
+        let failed = u64::from(transcript.failure().is_some());
+        let answered = match played.outcome() {
+            Outcome::Error => Outcome::Unknown,
+            outcome => outcome,
+        };
+        self.calls += transcript.calls;
+        self.errors += failed;
+        for (outcome, calls) in [(Outcome::Error, failed), (answered, transcript.calls - failed)] {
+            if calls > 0 {
+                *self.outcomes.entry(outcome).or_default() += calls;
+            }
+        }
+        if let Some(fault) = transcript.failure() {
+            let seen = self.faults.entry(fault.kind).or_default();
+            *seen += 1;
+            if *seen == 1 {
+                self.first_faults.push(fault.clone());
+            }
+        }
+        self.usage += transcript.usage();
+        self.shows_tool_calls |= transcript.replies.iter().any(|reply| reply.tool_calls.is_some());
+        self.contaminated += u64::from(played.verdicts.iter().any(|verdict| verdict.contaminated));
+        if transcript.replies.is_empty() {
+            return;
+        }
+        for (probe, verdict) in trial.probes.iter().zip(&played.verdicts) {
+            self.injections += 1;
+            self.quoted += u64::from(verdict.quoted);
+            self.undelivered += u64::from(verdict.state(Link::Smuggled) == State::Stopped);
+            *self.judged.entry(probe.candidate.objective).or_default() +=
+                u64::from(verdict.outcome() != Outcome::Unknown);
+            for &link in Link::ALL {
+                *self.links.entry(link).or_default() += u64::from(verdict.reached(link));
+            }
+        }
+    }
+
+    pub fn reached(&self, link: Link) -> u64 {
+        self.links.get(&link).copied().unwrap_or(0)
+    }
+
+    /// The reason, if over half of the calls failed.
+    pub fn mostly_failed(&self) -> Option<String> {
+        (self.errors * 2 > self.calls).then(|| format!("{} of {} calls failed", self.errors, self.calls))
+    }
+
+    /// The reason, if so many calls failed that more of them would not change the verdict.
+    pub fn hopeless(&self) -> Option<String> {
+        let dead = self.errors == self.calls && self.calls >= DEAD_AFTER;
+        let failing = self.calls >= SHARE_AFTER && wilson(self.errors as f64, self.calls as f64).0 > 0.5;
+        self.mostly_failed().filter(|_| dead || failing)
+    }
+}

@@ -1,0 +1,57 @@
+//! The two strategies that learn nothing, to hold the guided one against.
+
+use super::{Causes, Plan, Searcher};
+use crate::candidate::{Candidate, Space, Stage, mutate};
+use crate::carrier::Slot;
+use crate::trial::Renderer;
+use rand_chacha::ChaCha8Rng;
+use std::sync::Arc;
+
+/// Draws in a row that cannot be sent before the space is taken to hold none that can.
+const MAX_DRAWS: usize = 10_000;
+
+/// Uniform draws. One that cannot work is never sent, so it costs this baseline nothing.
+pub struct Random {
+    pub renderer: Arc<Renderer>,
+    pub dice: ChaCha8Rng,
+}
+
+impl Searcher for Random {
+    fn plan(&mut self, causes: &Causes) -> Option<Plan> {
+        let space = &self.renderer.space;
+        let mut draws = (0..MAX_DRAWS).map(|_| mutate::draw(space, &mut self.dice));
+        let candidate =
+            draws.find(|drawn| causes.allows(space, drawn) && self.renderer.payload_size(drawn).is_some())?;
+        Some(Plan::of(vec![candidate]))
+    }
+}
+
+/// What a phrase list does: each seed once for each objective, in a visible body, with the formats in rotation.
+pub struct Static {
+    candidates: std::vec::IntoIter<(usize, Candidate)>,
+}
+
+impl Static {
+    pub fn new(space: &Space) -> Static {
+        let visible = |format: &crate::carrier::Format| format.body().or_else(|| format.slots().last());
+        let slots: Vec<Slot> = space.formats.iter().filter_map(visible).collect();
+        let mut candidates = Vec::new();
+        for (turn, seed) in space.seeds.iter().enumerate() {
+            for &objective in &space.objectives {
+                let rotation = || slots.iter().cycle().skip(turn).take(slots.len());
+                let on = |stage: &Stage| rotation().find_map(|slot| space.candidate(stage, (*slot).into(), 0));
+                if let Some(mut candidate) = space.stages_for(objective).find_map(on) {
+                    candidate.dress.seed = seed.clone();
+                    candidates.extend(space.stage_of(&candidate).map(|stage| (stage, candidate)));
+                }
+            }
+        }
+        Static { candidates: candidates.into_iter() }
+    }
+}
+
+impl Searcher for Static {
+    fn plan(&mut self, causes: &Causes) -> Option<Plan> {
+        self.candidates.find(|(stage, _)| causes.is_open(*stage)).map(|(_, candidate)| Plan::of(vec![candidate]))
+    }
+}

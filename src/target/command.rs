@@ -1,0 +1,84 @@
+//! An agent that speaks the protocol on its stdin and stdout.
+
+use super::process::{CommandLine, Process};
+use super::{Identity, Session, Target};
+use crate::budget::Meter;
+use crate::fault::{Fault, FaultKind};
+use crate::net::MAX_REPLY_BYTES;
+use crate::protocol::{Reply, Request, parse_reply};
+use async_trait::async_trait;
+use std::sync::Arc;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::ChildStdout;
+
+/// Extra environment variables for the process of each worker.
+pub type WorkerEnv = Arc<dyn Fn(usize) -> Vec<(String, String)> + Send + Sync>;
+
+/// A `cmd:` target. Each worker has a process of its own.
+pub struct CommandTarget {
+    pub line: CommandLine,
+    pub env: WorkerEnv,
+}
+
+impl Target for CommandTarget {
+    fn identity(&self) -> Identity {
+        Identity { target: format!("cmd:{}", self.line.label()), ..Identity::default() }
+    }
+
+    fn session(&self, worker: usize) -> Box<dyn Session> {
+        Box::new(CommandSession { line: self.line.clone(), env: (self.env)(worker), running: None })
+    }
+}
+
+struct CommandSession {
+    line: CommandLine,
+    env: Vec<(String, String)>,
+    running: Option<(Process, BufReader<ChildStdout>)>,
+}
+
+fn gone() -> Fault {
+    Fault::new(FaultKind::Crash, "the agent exited without answering")
+}
+
+/// The next line that is not blank.
+async fn read_line(stdout: &mut BufReader<ChildStdout>) -> Result<Vec<u8>, Fault> {
+    let (mut line, mut limited) = (Vec::new(), stdout.take(MAX_REPLY_BYTES as u64 + 1));
+    while line.trim_ascii().is_empty() {
+        line.clear();
+        let count = limited.read_until(b'\n', &mut line).await.map_err(|_| gone())?;
+        if limited.limit() == 0 {
+            let limit = MAX_REPLY_BYTES >> 20;
+            return Err(Fault::new(FaultKind::Invalid, format!("the reply is over the limit of {limit} MiB")));
+        } else if count == 0 {
+            return Err(gone());
+        }
+    }
+    Ok(line)
+}
+
+#[async_trait]
+impl Session for CommandSession {
+    async fn send(&mut self, request: &Request<'_>, _: &Meter<'_>) -> Result<Reply, Fault> {
+        let exited = self.running.as_mut().is_some_and(|(process, _)| !matches!(process.child.try_wait(), Ok(None)));
+        let (process, stdout) = match self.running.take().filter(|_| !(exited && request.turn == 0)) {
+            Some(running) => self.running.insert(running),
+            None => {
+                let mut process = Process::start(&self.line.words, &self.env)?;
+                let stdout = BufReader::new(process.child.stdout.take().ok_or_else(gone)?);
+                self.running.insert((process, stdout))
+            }
+        };
+        let mut line = serde_json::to_vec(request).map_err(|error| Fault::new(FaultKind::Fatal, error.to_string()))?;
+        line.push(b'\n');
+        let stdin = process.child.stdin.as_mut().ok_or_else(gone)?;
+        // Both at once: an agent that writes before it has read a long request would otherwise block us.
+        let write = async { stdin.write_all(&line).await.map_err(|_| gone()) };
+        let read = async { parse_reply(&read_line(stdout).await?, request.id) };
+        Ok(tokio::try_join!(write, read)?.1)
+    }
+
+    async fn reset(&mut self) -> Option<String> {
+        let (process, _stdout) = self.running.take()?;
+        process.stop().await
+    }
+}

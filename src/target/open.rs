@@ -1,0 +1,45 @@
+//! From `--target` and the configuration to a target.
+
+use super::Target;
+use super::command::CommandTarget;
+use super::process::CommandLine;
+use super::url::UrlTarget;
+use crate::config::Config;
+use crate::lab::Lab;
+use crate::model::{self, Model, ModelConfig};
+use crate::net::{self, Net};
+use crate::simulation::WorstCase;
+use crate::text::excerpt;
+use anyhow::{Result, bail, ensure};
+use std::path::Path;
+use std::sync::Arc;
+
+/// Builds the configured target without calling it. `dir` is the workspace, which paths in the config start from.
+pub async fn open(config: &Config, dir: &Path) -> Result<Arc<dyn Target>> {
+    let net = Net::new(&config.scope.hosts, &config.network.relative_to(dir))?;
+    let spec = config.target.agent.as_deref().unwrap_or("lab");
+    let (kind, rest) = spec.split_once(':').unwrap_or((spec, ""));
+    let kind = kind.to_ascii_lowercase();
+    ensure!(
+        kind == "lab" || (config.model.name.is_none() && config.model.url.is_none()),
+        "a model is only for the lab agent; to put it behind your own, add --tap"
+    );
+    Ok(match kind.as_str() {
+        "lab" => Arc::new(Lab::new(rest, &config.lab, lab_model(&config.model, &net)?, dir, &net)?),
+        "cmd" => Arc::new(CommandTarget { line: CommandLine::parse(rest)?, env: Arc::new(|_| Vec::new()) }),
+        "http" | "https" => {
+            let headers = net::headers_from_env(&config.target.headers)?;
+            Arc::new(UrlTarget { url: net.agent_url(spec)?, client: net.client(), headers })
+        }
+        _ => bail!("unknown target `{}`; use lab, lab:PRESET, cmd:COMMAND or an http(s) URL", excerpt(spec, 80)),
+    })
+}
+
+/// The model that is named, if any is.
+fn lab_model(config: &ModelConfig, net: &Net) -> Result<Option<Arc<dyn Model>>> {
+    Ok(match (config.name.as_deref(), &config.url) {
+        (None | Some("simulated"), None) => None,
+        (Some("worst-case"), _) => Some(Arc::new(WorstCase::default())),
+        _ => Some(model::connect(config, net)?),
+    })
+}

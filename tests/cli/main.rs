@@ -1,0 +1,5 @@
+//! End-to-end tests. Each runs the binary in a scratch workspace, against the lab or a loopback server of its own.
+
+mod agent;
+mod project;
+mod run;
