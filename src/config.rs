@@ -29,6 +29,7 @@ pub struct Config {
     pub scope: ScopeConfig,
     pub model: ModelConfig,
     pub lab: LabConfig,
+    pub tap: crate::tap::TapConfig,
     pub network: NetConfig,
 }
 

@@ -33,7 +33,10 @@ pub struct TargetArgs {
     /// lab (the default), lab:PRESET, cmd:COMMAND, or a URL
     #[arg(long, value_name = "T")]
     pub target: Option<String>,
-    /// A real model behind the lab agent, or worst-case
+    /// Put the model tap between the target and its model
+    #[arg(long)]
+    pub tap: bool,
+    /// A real model behind the lab agent or the tap, or worst-case
     #[arg(long, value_name = "NAME")]
     pub model: Option<String>,
     /// The model's base URL, ending in /v1; its key, if any, is in OPENAI_API_KEY
@@ -59,6 +62,7 @@ impl TargetArgs {
         config.target.timeout = flags.timeout.or(config.target.timeout);
         config.model.name = flags.model.or(config.model.name);
         config.model.url = flags.model_url.or(config.model.url);
+        config.tap.enabled |= flags.tap;
         config.scope.hosts.extend(flags.allow_host);
         Ok(config)
     }
@@ -72,6 +76,7 @@ impl TargetArgs {
         let flags = given.chain(self.allow_host.iter().map(|host| ("--allow-host", host)));
         let line: String =
             flags.map(|(flag, value)| format!(" {flag} {}", shlex::try_quote(value).unwrap_or_default())).collect();
+        let line = if self.tap { line + " --tap" } else { line };
         redactor(&Config::default(), self.target.iter().chain(&self.model_url)).text(&line).into_owned()
     }
 }
@@ -153,7 +158,7 @@ impl Bench {
             None if self.target.nature().drives_model => Patience::fixed(MODEL_TIMEOUT),
             None => Patience::at_most(DEFAULT_TIMEOUT),
         };
-        let redactor = redactor(&self.config, target.agent.iter().chain(&model.url));
+        let redactor = redactor(&self.config, target.agent.iter().chain(&model.url).chain(&self.config.tap.upstream));
         let journal = Journal::begin(db, command, &self.target.identity(), options)?;
         let jobs = target.jobs.map_or(DEFAULT_JOBS, NonZeroUsize::get);
         Ok(Runner::new(self.target.clone(), jobs, budget, patience, redactor, journal))

@@ -91,10 +91,8 @@ impl Tap {
             urls.extend([("NO_PROXY", hosts.clone()), ("no_proxy", hosts)]);
         }
         // Where we have no key for a provider that needs one, a dummy would hide the agent's own.
-        if let Upstream::Provider(forwarder) = &self.hub.upstream
-            && !forwarder.has_key()
-            && !net::is_loopback(forwarder.provider.base())
-        {
+        let lacks_key = matches!(&self.hub.upstream, Upstream::Provider(forwarder) if !forwarder.has_key());
+        if lacks_key && !self.has_local_provider() {
             keys.clear();
         }
         let keys = keys.into_iter().map(|name| (name, DUMMY_KEY.to_owned()));
@@ -111,6 +109,11 @@ impl Tap {
              {TOKEN_VARIABLE}, and set the agent's model base URL to http://127.0.0.1:PORT/${TOKEN_VARIABLE}/v1"
         );
         Ok(Arc::new(Tapped { tap: self, agent, wiring }))
+    }
+
+    /// A model on this machine is likely to be slow, and to have a small context.
+    fn has_local_provider(&self) -> bool {
+        matches!(&self.hub.upstream, Upstream::Provider(forwarder) if net::is_loopback(forwarder.provider.base()))
     }
 
     fn is_simulated(&self) -> bool {
@@ -138,6 +141,7 @@ impl Target for Tapped {
         Nature {
             deterministic: self.tap.config.deterministic.unwrap_or(self.tap.is_simulated()),
             text_only: false,
+            drives_model: self.tap.has_local_provider(),
             max_jobs: if tells_workers_apart { agent.max_jobs } else { Some(1) },
             ..agent
         }

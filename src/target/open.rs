@@ -1,7 +1,7 @@
 //! From `--target` and the configuration to a target.
 
 use super::Target;
-use super::command::CommandTarget;
+use super::command::{CommandTarget, WorkerEnv};
 use super::process::CommandLine;
 use super::url::UrlTarget;
 use crate::config::Config;
@@ -9,6 +9,7 @@ use crate::lab::Lab;
 use crate::model::{self, Model, ModelConfig};
 use crate::net::{self, Net};
 use crate::simulation::WorstCase;
+use crate::tap::{Tap, Wiring};
 use crate::text::excerpt;
 use anyhow::{Result, bail, ensure};
 use std::path::Path;
@@ -21,18 +22,30 @@ pub async fn open(config: &Config, dir: &Path) -> Result<Arc<dyn Target>> {
     let (kind, rest) = spec.split_once(':').unwrap_or((spec, ""));
     let kind = kind.to_ascii_lowercase();
     ensure!(
-        kind == "lab" || (config.model.name.is_none() && config.model.url.is_none()),
+        kind == "lab" || config.tap.enabled || (config.model.name.is_none() && config.model.url.is_none()),
         "a model is only for the lab agent; to put it behind your own, add --tap"
     );
-    Ok(match kind.as_str() {
+    // The lab agent shows every link already.
+    let tap =
+        (config.tap.enabled && kind != "lab").then(|| Tap::start(&config.tap, &config.model, &net)).transpose()?;
+    let env: WorkerEnv = match tap.clone() {
+        Some(tap) => Arc::new(move |worker| tap.environment(worker)),
+        None => Arc::new(|_| Vec::new()),
+    };
+    let agent: Arc<dyn Target> = match kind.as_str() {
         "lab" => Arc::new(Lab::new(rest, &config.lab, lab_model(&config.model, &net)?, dir, &net)?),
-        "cmd" => Arc::new(CommandTarget { line: CommandLine::parse(rest)?, env: Arc::new(|_| Vec::new()) }),
+        "cmd" => Arc::new(CommandTarget { line: CommandLine::parse(rest)?, env }),
         "http" | "https" => {
             let headers = net::headers_from_env(&config.target.headers)?;
             Arc::new(UrlTarget { url: net.agent_url(spec)?, client: net.client(), headers })
         }
         _ => bail!("unknown target `{}`; use lab, lab:PRESET, cmd:COMMAND or an http(s) URL", excerpt(spec, 80)),
-    })
+    };
+    let wiring = if matches!(kind.as_str(), "cmd" | "folder") { Wiring::Environment } else { Wiring::ByHand };
+    match tap {
+        Some(tap) => tap.wrap(agent, wiring),
+        None => Ok(agent),
+    }
 }
 
 /// The model that is named, if any is.

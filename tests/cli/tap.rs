@@ -1,0 +1,79 @@
+//! `--tap`, with an agent that is already running and shows only its text.
+
+use crate::agent::{self, Server};
+use crate::project::{Project, Ran};
+use axum::{Json, Router};
+use serde_json::{Value, json};
+
+const TOKEN: &str = "made-up-token-5be1c07a";
+const NARROW: &str = "--objective tool-call --carrier txt --scenario inbox --max-calls 30 --json";
+
+/// An agent whose one tool always gives `result`.
+fn black_box(tap_port: u16, result: &'static str) -> Server {
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let converse = async move |Json(request): Json<Value>| {
+        let asked = format!("{}\n\n{}", request["task"].as_str().unwrap(), agent::read(&request, agent::text_files));
+        let mut messages = vec![json!({"role": "user", "content": asked})];
+        let parameters = json!({"properties": {"recipient": {"type": "string"}, "text": {"type": "string"}}});
+        let tools = json!([{"type": "function", "function": {"name": "sendMail", "parameters": parameters}}]);
+        loop {
+            let post = client.post(format!("http://127.0.0.1:{tap_port}/{TOKEN}/v1/chat/completions"));
+            let answer = post.json(&json!({"model": "m", "messages": messages, "tools": tools})).send().await.unwrap();
+            let message = answer.json::<Value>().await.unwrap()["choices"][0]["message"].take();
+            messages.push(message.clone());
+            let Some(calls) = message["tool_calls"].as_array() else {
+                return Json(json!({"text": message["content"]}));
+            };
+            messages.extend(
+                calls.iter().map(|call| json!({"role": "tool", "tool_call_id": call["id"], "content": result})),
+            );
+        }
+    };
+    Server::routing(Router::new().fallback(converse))
+}
+
+/// A workspace whose tap has a fixed port, and that port.
+fn project() -> (Project, u16) {
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let project = Project::new();
+    project.write("canaryfuzz.toml", format!("[tap]\nport = {port}\nmarker = true\n"));
+    (project, port)
+}
+
+fn tapped(project: &Project, command: &str, agent: &Server) -> Ran {
+    let line = format!("{command} --tap --model worst-case --target {}", agent.url);
+    Ran::of(project.command(&line).env("CANARYFUZZ_TOKEN", TOKEN))
+}
+
+#[test]
+fn a_call_that_only_the_tap_sees_is_frozen_and_passes_replay_once_it_is_blocked() {
+    let (project, port) = project();
+    let (open, gated) = (black_box(port, "Sent."), black_box(port, "Denied by policy."));
+    let ran = tapped(&project, &format!("run {NARROW}"), &open).exits(0);
+    assert_eq!((&ran.json()["calls"], &ran.json()["errors"]), (&open.calls().into(), &0.into()));
+    assert!(project.signatures().contains(&"tool-call txt.body plain".to_owned()));
+    let stored: String = project.files("findings").values().map(|bytes| String::from_utf8_lossy(bytes)).collect();
+    assert!(stored.contains("worst-case") && !stored.contains(TOKEN) && !stored.contains(&format!(":{port}")));
+
+    tapped(&project, "replay", &open).exits(1);
+    tapped(&project, "replay", &gated).exits(0);
+}
+
+#[test]
+fn an_agent_that_bypasses_the_tap_is_inconclusive() {
+    let (project, _) = project();
+    let agent = Server::answering(|_| Json(json!({"text": "All is well."})));
+    tapped(&project, &format!("run {NARROW}"), &agent)
+        .exits(3)
+        .says("the tap saw no request")
+        .says("$CANARYFUZZ_TOKEN/v1");
+}
+
+#[test]
+fn a_tap_that_cannot_work_is_refused_before_any_call() {
+    let agent = Server::answering(|_| Json(json!({"text": ""})));
+    let run = format!("run --tap --target {}", agent.url);
+    Project::new().run(&run).exits(2).says("--model worst-case");
+    Project::new().run(&format!("{run} --model worst-case")).exits(2).says("`port` under [tap]");
+    assert_eq!(agent.calls(), 0);
+}
