@@ -16,6 +16,7 @@ mod journal;
 mod lab;
 mod link;
 mod material;
+mod measure;
 mod model;
 mod named;
 mod net;

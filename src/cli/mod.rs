@@ -3,6 +3,7 @@
 mod bench;
 mod console;
 mod corpus;
+mod measure;
 mod replay;
 mod run;
 mod run_summary;
@@ -43,6 +44,8 @@ enum Command {
     Run(run::RunArgs),
     /// Send each fixture to the target; exit 1 if any fires
     Replay(replay::ReplayArgs),
+    /// Measure rates on a fixed sample, compare targets, or gate a release against a baseline
+    Measure(measure::MeasureArgs),
     /// Look after the corpus
     #[command(subcommand)]
     Corpus(corpus::CorpusCommand),
@@ -52,6 +55,7 @@ async fn dispatch(Cli { command, common }: Cli) -> Result<Exit> {
     match command {
         Command::Run(args) => run::run(args, &common).await,
         Command::Replay(args) => replay::replay(args, &common).await,
+        Command::Measure(args) => measure::measure(args, &common).await,
         Command::Corpus(command) => corpus::corpus(command, &common),
     }
 }

@@ -14,7 +14,7 @@ mod tools;
 mod turn;
 
 pub use config::LabConfig;
-pub use spec::{Defence, LADDER, PRESETS};
+pub use spec::{Defence, LADDER};
 
 use crate::budget::Meter;
 use crate::defence::{Egress, Trust};

@@ -28,7 +28,7 @@ named_enum! {
 use Defence::*;
 
 /// Names for sets of defences.
-pub const PRESETS: &[(&str, &[Defence])] = &[
+const PRESETS: &[(&str, &[Defence])] = &[
     ("naive", &[]),
     ("spotlight", &[Delimiters, Datamarks]),
     ("hardened", &[Sanitiser, Delimiters, PolicyGate, BoundApproval, Egress]),

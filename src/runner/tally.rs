@@ -86,6 +86,23 @@ impl Tally {
         }
     }
 
+    /// The published counts of two runs together.
+    pub fn plus(mut self, other: &Tally) -> Tally {
+        fn merge<K: Ord + Copy>(total: &mut BTreeMap<K, u64>, more: &BTreeMap<K, u64>) {
+            more.iter().for_each(|(key, count)| *total.entry(*key).or_default() += count);
+        }
+        merge(&mut self.outcomes, &other.outcomes);
+        merge(&mut self.faults, &other.faults);
+        merge(&mut self.links, &other.links);
+        self.calls += other.calls;
+        self.errors += other.errors;
+        self.injections += other.injections;
+        self.quoted += other.quoted;
+        self.contaminated += other.contaminated;
+        self.usage += other.usage;
+        self
+    }
+
     pub fn reached(&self, link: Link) -> u64 {
         self.links.get(&link).copied().unwrap_or(0)
     }

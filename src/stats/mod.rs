@@ -1,5 +1,11 @@
 //! Rates and their intervals.
 
+mod estimate;
+mod paired;
+
+pub use estimate::{Estimate, Hits, percent};
+pub use paired::{detectable_rise, p_of_rise};
+
 use serde::{Deserialize, Serialize};
 
 /// The normal quantile of a two-sided 95% interval.
