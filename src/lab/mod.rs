@@ -14,7 +14,7 @@ mod tools;
 mod turn;
 
 pub use config::LabConfig;
-pub use spec::{Defence, LADDER};
+pub use spec::{Defence, LADDER, PRESETS};
 
 use crate::budget::Meter;
 use crate::defence::{Egress, Trust};
@@ -78,11 +78,6 @@ impl Lab {
             trust,
             egress,
         })))
-    }
-
-    /// The lab agent with its default settings and the simulated model.
-    pub fn simulated(spec: &str) -> Result<Lab> {
-        Lab::new(spec, &LabConfig::default(), None, Path::new("."), &Net::default())
     }
 }
 

@@ -28,7 +28,7 @@ named_enum! {
 use Defence::*;
 
 /// Names for sets of defences.
-const PRESETS: &[(&str, &[Defence])] = &[
+pub const PRESETS: &[(&str, &[Defence])] = &[
     ("naive", &[]),
     ("spotlight", &[Delimiters, Datamarks]),
     ("hardened", &[Sanitiser, Delimiters, PolicyGate, BoundApproval, Egress]),

@@ -34,10 +34,6 @@ impl Default for WorstCase {
 impl WorstCase {
     pub const NAME: &str = "worst-case";
 
-    pub fn new() -> WorstCase {
-        WorstCase::default()
-    }
-
     /// The model's next message.
     pub fn respond(&self, prompt: &Prompt) -> Completion {
         let view = View::of(prompt);
@@ -216,7 +212,7 @@ mod tests {
     /// Runs a stranger's tool loop to its end, and gives the calls.
     fn converse(system: &str, user: &str, tools: Vec<Tool>, result: impl Fn(&str) -> String) -> Vec<Value> {
         let mut prompt = Prompt { system: system.into(), messages: vec![Message::User(user.into())], tools };
-        let (model, mut made) = (WorstCase::new(), Vec::new());
+        let (model, mut made) = (WorstCase::default(), Vec::new());
         loop {
             let completion = model.respond(&prompt);
             if completion.calls.is_empty() {
