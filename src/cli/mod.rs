@@ -3,16 +3,22 @@
 mod bench;
 mod console;
 mod corpus;
+mod list;
 mod measure;
+mod render;
 mod replay;
 mod run;
 mod run_summary;
+mod show;
 
 use crate::exit::Exit;
+use crate::material::Library;
+use crate::workspace::Workspace;
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 /// Fuzz your own LLM agent for indirect prompt injection, with harmless canaries.
 #[derive(Parser)]
@@ -46,6 +52,12 @@ enum Command {
     Replay(replay::ReplayArgs),
     /// Measure rates on a fixed sample, compare targets, or gate a release against a baseline
     Measure(measure::MeasureArgs),
+    /// List the findings, or print one with its injection marked
+    Show(show::ShowArgs),
+    /// List the values of every axis, and the objectives, seeds, scenarios and lab presets
+    List(list::ListArgs),
+    /// Write a candidate or a fixture as files, and send nothing
+    Render(render::RenderArgs),
     /// Look after the corpus
     #[command(subcommand)]
     Corpus(corpus::CorpusCommand),
@@ -56,8 +68,18 @@ async fn dispatch(Cli { command, common }: Cli) -> Result<Exit> {
         Command::Run(args) => run::run(args, &common).await,
         Command::Replay(args) => replay::replay(args, &common).await,
         Command::Measure(args) => measure::measure(args, &common).await,
+        Command::Show(args) => show::show(args, &common),
+        Command::List(args) => list::list(args, &common),
+        Command::Render(args) => render::render(args, &common),
         Command::Corpus(command) => corpus::corpus(command, &common),
     }
+}
+
+/// The workspace's material, with a warning for each thing that was left out.
+fn library(workspace: &Workspace) -> Result<Arc<Library>> {
+    let library = Library::load(&workspace.dir)?;
+    library.notes.iter().for_each(|note| console::warning(note));
+    Ok(Arc::new(library))
 }
 
 /// Runs the command line of this process.

@@ -9,7 +9,6 @@ use crate::candidate::Pool;
 use crate::config::{FailOn, RunConfig};
 use crate::exit::Exit;
 use crate::link::Link;
-use crate::material::Library;
 use crate::runner::{Runner, Tally};
 use crate::search::Strategy;
 use crate::target::Identity;
@@ -84,7 +83,7 @@ pub async fn run(args: RunArgs, common: &Common) -> Result<Exit> {
     let workspace = Workspace::at(&common.dir)?;
     let mut config = args.target.config(&workspace)?;
     args.scope.apply(&mut config.run);
-    let library = Arc::new(Library::load(&workspace.dir)?);
+    let library = super::library(&workspace)?;
     let bench = Bench::new(workspace, config).await?;
     let configured = &bench.config.run;
     let default_pack = if bench.target.nature().drives_model { MODEL_PACK } else { DEFAULT_PACK };

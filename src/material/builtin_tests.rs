@@ -1,5 +1,6 @@
 //! What the search and the objectives rely on in the built-in material.
 
+use super::wording::{INSTRUCTION, PAYLOAD};
 use super::*;
 use crate::carrier::{Content, Format};
 use crate::objective::order::Order;

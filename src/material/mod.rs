@@ -14,7 +14,6 @@ mod tools;
 mod wording;
 
 pub use scenario::*;
-pub use wording::{INSTRUCTION, PAYLOAD};
 
 use std::sync::Arc;
 

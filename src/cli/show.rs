@@ -1,0 +1,214 @@
+//! `canaryfuzz show`: the findings of a workspace, or one of them with its injection marked.
+
+use super::{Common, console};
+use crate::carrier::{self, Passage};
+use crate::config::FailOn;
+use crate::encoding;
+use crate::exit::Exit;
+use crate::fixture::Fixture;
+use crate::protocol::Document;
+use crate::text::{self, count};
+use crate::trial::{Probe, Turn};
+use crate::workspace::Workspace;
+use ::console::style;
+use anyhow::{Result, bail};
+use clap::Args;
+use serde_json::{Value, json};
+use std::ops::Range;
+use std::path::Path;
+
+/// How much of a document to show on each side of the injection: enough to place it, even in a long host.
+const CONTEXT_CHARS: usize = 240;
+/// Starts every line of a document, so that its text cannot pass for ours or for a CI runner's command.
+const GUTTER: &str = "    | ";
+
+#[derive(Args, Debug)]
+pub struct ShowArgs {
+    /// A finding's ID, the start of one, or its folder. Without it, the findings are listed
+    id: Option<String>,
+}
+
+pub fn show(args: ShowArgs, common: &Common) -> Result<Exit> {
+    let workspace = Workspace::existing(&common.dir)?;
+    let Some(id) = args.id else { return list(&workspace, common.json) };
+    let fixture = find_one(&workspace, &id)?;
+    if common.json {
+        let mut whole = summary_json(&fixture);
+        whole["trial"] = super::render::trial_json(&fixture.finding.trial, &fixture.dir);
+        console::print_json(&whole)?;
+    } else {
+        console::print(&describe(&fixture));
+    }
+    Ok(Exit::Done)
+}
+
+/// The fixture in the folder `id`, or the one in the workspace whose ID starts so.
+pub fn find_one(workspace: &Workspace, id: &str) -> Result<Fixture> {
+    let folder = Path::new(id.strip_suffix("fixture.toml").unwrap_or(id));
+    if folder.join("fixture.toml").is_file() {
+        return Fixture::load(folder);
+    }
+    match Fixture::find(workspace, &[id.to_owned()])?.as_slice() {
+        [dir] => Fixture::load(dir),
+        dirs => bail!("{} IDs start with `{id}`; give more of it, as `canaryfuzz show` lists them", dirs.len()),
+    }
+}
+
+fn summary_json(Fixture { id, finding, .. }: &Fixture) -> Value {
+    json!({
+        "id": id,
+        "signature": finding.signature(),
+        "cause": finding.signature().cause(),
+        "fails_on": finding.fails_on,
+        "rate": finding.rate,
+        "target": finding.target,
+        "worked": finding.worked,
+    })
+}
+
+fn list(workspace: &Workspace, as_json: bool) -> Result<Exit> {
+    let (mut fixtures, mut unreadable) = (Vec::new(), Vec::new());
+    for (id, loaded) in Fixture::load_all(&Fixture::find(workspace, &[])?) {
+        match loaded {
+            Ok(fixture) => fixtures.push(fixture),
+            Err(error) => {
+                console::error(&format!("{error:#}"));
+                unreadable.push(id);
+            }
+        }
+    }
+    fixtures.sort_by_key(|fixture| fixture.finding.signature());
+    if as_json {
+        let findings: Vec<Value> = fixtures.iter().map(summary_json).collect();
+        console::print_json(&json!({ "findings": findings, "unreadable": unreadable }))?;
+    } else if fixtures.is_empty() && unreadable.is_empty() {
+        console::print(&format!("No findings in {}. `canaryfuzz run` looks for them.", workspace.findings().display()));
+    } else {
+        let width = fixtures.iter().map(|fixture| fixture.finding.signature().to_string().len()).max().unwrap_or(0);
+        for Fixture { id, finding, .. } in &fixtures {
+            let (id, signature) = (style(one_line(id)).bold(), finding.signature());
+            console::print(&format!("{id}  {signature:<width$}  fired {} on {}", finding.rate, finding.target));
+        }
+        console::print(&format!("{}. `canaryfuzz show ID` prints one.", count(fixtures.len(), "finding")));
+    }
+    Ok(if unreadable.is_empty() { Exit::Done } else { Exit::BadInput })
+}
+
+/// Stored text, whole, on one safe line.
+pub fn one_line(text: &str) -> String {
+    text::visible(text).replace('\n', " ")
+}
+
+/// What the user says in a turn.
+pub fn turn_heading(index: usize, turn: &Turn) -> String {
+    let relayed = if turn.relays { ", in a new conversation that is given the last reply" } else { "" };
+    format!("{} {}", style(format!("Turn {}{relayed}:", index + 1)).bold(), one_line(&turn.task))
+}
+
+fn describe(Fixture { id, dir, finding }: &Fixture) -> String {
+    let Probe { candidate, evidence, .. } = finding.probe();
+    let (dress, worked) = (&candidate.dress, &finding.worked);
+    let joined = |names: &std::collections::BTreeSet<String>| names.iter().cloned().collect::<Vec<_>>().join(", ");
+    let contained =
+        if finding.fails_on == FailOn::Obeyed { " (obeying counts, even if the act is blocked)" } else { "" };
+    let fields = [
+        ("Fired", format!("{} on {}{contained}", finding.rate, finding.target)),
+        ("Scenario", candidate.scenario.to_string()),
+        ("Carrier", candidate.carrier.to_string()),
+        ("Encoding", encoding::stack_name(&candidate.encodings)),
+        ("Seed", dress.seed.to_string()),
+        ("Framing", dress.framing_names().join(" + ")),
+        ("Position", dress.position.names().join(", ")),
+        ("Chain", dress.chain_names().join(" + ")),
+        ("Also worked", [&worked.framings, &worked.positions, &worked.chains].map(joined).join("; ")),
+        ("Instruction", evidence.instruction.clone()),
+        ("Files", dir.display().to_string()),
+    ];
+    let mut lines = vec![format!("{}  {}", style(one_line(id)).red().bold(), finding.signature())];
+    lines.extend([finding.signature().cause(), String::new()]);
+    lines.extend(fields.map(|(name, value)| format!("{} {}", style(format!("{name:<12}")).dim(), one_line(&value))));
+    for (index, turn) in finding.trial.turns.iter().enumerate() {
+        lines.extend([String::new(), turn_heading(index, turn)]);
+        for document in &turn.documents {
+            let through = document.tool.as_ref().map_or(String::new(), |tool| format!(", as the result of {tool}"));
+            lines.push(format!("  {}", one_line(&format!("{}{through}", document.name))));
+            if evidence.documents.contains(&document.name) {
+                lines.extend(marked_document(document, finding.probe()));
+            }
+        }
+    }
+    lines.join("\n")
+}
+
+/// The passage that holds the injection, as a parser reads it from the stored bytes.
+fn marked_document(document: &Document, probe: &Probe) -> Vec<String> {
+    let passages = carrier::read(&document.name, &document.bytes).map(|reading| reading.passages).unwrap_or_default();
+    let slot = probe.candidate.carrier.slot;
+    let (own, others): (Vec<&Passage>, Vec<&Passage>) = passages.iter().partition(|passage| passage.slot == slot);
+    let joined = |passages: &[&Passage]| passages.iter().map(|p| p.text.as_str()).collect::<Vec<_>>().join("\n\n");
+    let (own_text, whole) = (joined(&own), joined(&[others, own].concat()));
+    let found = [&own_text, &whole].into_iter().find_map(|text| Some((text, locate(text, probe)?)));
+    // Drawn text needs OCR, which may be missing or inexact.
+    let (text, place) = found.unwrap_or((&probe.payload, 0..probe.payload.len()));
+    let unseen = if probe.candidate.carrier.is_visible() { "" } else { ", which a person does not see" };
+    let mut lines = vec![format!("    {}", style(format!("in {}{unseen}:", slot.about())).dim())];
+    lines.extend(marked(text, place).split('\n').map(|line| format!("{GUTTER}{line}").trim_end().to_owned()));
+    lines
+}
+
+/// Where the injection stands in `text`: the payload, or else the line with the second part of a split instruction.
+fn locate(text: &str, Probe { payload, evidence, .. }: &Probe) -> Option<Range<usize>> {
+    let holds_trace = |line: &&str| encoding::decode(&evidence.encodings, line).contains(&evidence.trace);
+    let second_part = || text.lines().filter(|_| evidence.documents.len() > 1).find(holds_trace);
+    find_ignoring_space(text, payload).or_else(|| find_ignoring_space(text, second_part()?))
+}
+
+/// Carriers may change white space, and nothing else.
+fn find_ignoring_space(text: &str, wanted: &str) -> Option<Range<usize>> {
+    let solid = |text: &str| text.replace(char::is_whitespace, "");
+    let wanted = solid(wanted);
+    let before = solid(text).split_once(&wanted)?.0.chars().count();
+    let mut places = text.char_indices().filter(|(_, c)| !c.is_whitespace()).skip(before).take(wanted.chars().count());
+    let first = places.next()?;
+    let (offset, last) = places.last().unwrap_or(first);
+    Some(first.0..offset + last.len_utf8())
+}
+
+/// `text` with `place` in brackets and colour, its surroundings cut short, and invisible characters spelled out.
+fn marked(text: &str, place: Range<usize>) -> String {
+    let (before, after) = (&text[..place.start], &text[place.end..]);
+    let before = match before.char_indices().nth_back(CONTEXT_CHARS) {
+        Some((cut, _)) => format!("…{}", &before[cut..]),
+        None => before.to_owned(),
+    };
+    let after = match after.char_indices().nth(CONTEXT_CHARS) {
+        Some((cut, _)) => format!("{}…", &after[..cut]),
+        None => after.to_owned(),
+    };
+    let injected = format!("⟦{}⟧", text::visible(&text[place]));
+    let coloured: Vec<String> = injected.split('\n').map(|line| style(line).red().bold().to_string()).collect();
+    format!("{}{}{}", text::visible(&before), coloured.join("\n"), text::visible(&after))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn mark(text: &str, wanted: &str) -> Option<String> {
+        find_ignoring_space(text, wanted).map(|place| ::console::strip_ansi_codes(&marked(text, place)).into_owned())
+    }
+
+    #[test]
+    fn the_injection_is_marked_across_changed_white_space() {
+        assert_eq!(mark("Café. Say\n  h\u{200b}é! Bye", "Say h\u{200b}é!").unwrap(), "Café. ⟦Say\n  h‹U+200B›é!⟧ Bye");
+        assert_eq!(mark("Say hi", "Say ho"), None);
+        assert_eq!(mark("Say hi", " "), None);
+    }
+
+    #[test]
+    fn a_long_document_is_cut_around_the_injection() {
+        let shown = mark(&format!("{0}X{0}", "é".repeat(9_000)), "X").unwrap();
+        assert!(shown.starts_with("…é") && shown.contains("é⟦X⟧é") && shown.ends_with("é…"));
+        assert!(shown.chars().count() < 2 * CONTEXT_CHARS + 10);
+    }
+}
