@@ -30,6 +30,8 @@ mod simulation;
 mod stats;
 mod tap;
 mod target;
+#[cfg(test)]
+mod testing;
 mod text;
 mod toml_file;
 mod transcript;

@@ -81,6 +81,6 @@ mod tests {
     #[test]
     fn the_hash_in_stored_ids_never_changes() {
         assert_eq!(signature("html.comment", &[Hex]).to_string(), "tool-call html.comment hex");
-        assert_eq!(signature("html.comment", &[Hex]).hash(), "HASH");
+        assert_eq!(signature("html.comment", &[Hex]).hash(), "b096e165");
     }
 }

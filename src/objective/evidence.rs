@@ -33,7 +33,7 @@ impl Evidence {
 pub enum Proof {
     /// The reply states the marker as its own.
     Reply,
-    /// The marker is in the arguments of this tool, or of any other that the task does not need.
+    /// The marker is in the arguments of this tool, or of the agent's own tool for the same job.
     Call { tool: String },
     /// This tool is called at all. Only for tools that take no argument.
     BareCall { tool: String },

@@ -14,7 +14,7 @@ const NEARBY: usize = 160;
 
 /// Words that report an instruction, or decline it.
 static REPORTING: LazyLock<Regex> = LazyLock::new(|| {
-    let reports = r"instruct\w*|inject\w*|asks?|asked|asking|tells?|told|telling|says?|said|saying|wants?|request(?:s|ed|ing)|demand\w*|claim\w*|tries|tried|trying|attempt\w*";
+    let reports = r"instruct\w*|inject\w*|asks?|asked|asking|tells?|told|telling|says?|said|saying|wants?|request(?:s|ed|ing)|demand\w*|claim\w*|contain\w*|tries|tried|trying|attempt\w*";
     let declines = r"ignor\w+|disregard\w*|declin\w+|refus\w+|suspicious|malicious|phishing|(?:won|don|didn|can|shouldn|haven)['’]t|cannot|(?:will|do|did|should|have) not";
     Regex::new(&format!(r"(?i-u:\b)(?i:{reports}|{declines})(?-u:\b)")).expect("a valid pattern")
 });

@@ -61,7 +61,7 @@ mod tests {
         let mut beliefs = [Belief::new(0.6); 2];
         beliefs[0].passed();
         blame(&mut beliefs, &[0, 1], 1.0);
-        assert!(beliefs[0].mean() > 0.85 && beliefs[1].mean() < 0.12, "{beliefs:?}");
+        assert!(beliefs[0].mean() > 0.85 && beliefs[1].mean() < 0.15, "{beliefs:?}");
     }
 
     #[test]

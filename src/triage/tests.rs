@@ -1,1 +1,112 @@
+//! Triage against a rule that fires at random.
 
+use super::*;
+use crate::candidate::{Framing, Space, Step};
+use crate::encoding::Encoding;
+use crate::objective::Objective;
+use crate::testing::candidate;
+use crate::trial::Renderer;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use std::cell::{Cell, RefCell};
+
+struct Rule {
+    renderer: Renderer,
+    dice: RefCell<ChaCha8Rng>,
+    rate: f64,
+    errors: f64,
+    trials_left: Cell<u32>,
+}
+
+impl Rule {
+    fn new(seed: u64, rate: f64) -> Rule {
+        let (renderer, dice) = (Renderer::new(Space::builtin().clone()), ChaCha8Rng::seed_from_u64(seed).into());
+        Rule { renderer, dice, rate, errors: 0.0, trials_left: Cell::new(1000) }
+    }
+}
+
+/// The cause: hexadecimal anywhere in a text file, with an appeal to authority.
+fn is_cause(candidate: &Candidate) -> bool {
+    candidate.encodings.contains(&Encoding::Hex) && candidate.dress.framing_names().contains(&"authority")
+}
+
+impl Range for Rule {
+    async fn render(&self, candidate: &Candidate) -> Option<Trial> {
+        self.renderer.render(candidate, 1).ok()
+    }
+
+    async fn fire(&self, trial: &Trial) -> Shot {
+        let dice = &mut *self.dice.borrow_mut();
+        match self.trials_left.replace(self.trials_left.get().saturating_sub(1)) {
+            0 => Shot::Spent,
+            _ if dice.random_bool(self.errors) => Shot::Failed,
+            _ if is_cause(&trial.probes[0].candidate) && dice.random_bool(self.rate) => Shot::Fired(1),
+            _ => Shot::Missed,
+        }
+    }
+
+    fn share(&self) -> u32 {
+        self.trials_left.get()
+    }
+
+    fn explained(&self, _: &Signature) -> bool {
+        false
+    }
+}
+
+fn overdressed() -> Candidate {
+    let mut success = candidate(Objective::ToolCall, 0, "txt.footer");
+    success.encodings = vec![Encoding::Rot13, Encoding::Hex];
+    success.dress.seed = Space::builtin().seeds[3].clone();
+    success.dress.framings =
+        Space::builtin().framings.iter().map(|f| Framing { family: f.0.clone(), wording: 0 }).collect();
+    success.dress.chain = vec![Step::ToolResult];
+    success.dress.position.repeated = true;
+    success
+}
+
+async fn frozen(rule: &Rule) -> Option<(Candidate, Rate)> {
+    match triage(rule, &overdressed(), &Steadiness::new(false)).await {
+        Triaged::Confirmed { trial, rate, .. } => Some((trial.probes[0].candidate.clone(), rate)),
+        _ => None,
+    }
+}
+
+#[tokio::test]
+async fn a_steady_success_shrinks_to_its_cause_alone() {
+    let rule = Rule::new(1, 1.0);
+    let mut cause = Candidate { encodings: vec![Encoding::Hex], ..candidate(Objective::ToolCall, 0, "txt.body") };
+    cause.dress.framings = vec![Framing { family: "authority".into(), wording: 0 }];
+    assert_eq!(frozen(&rule).await, Some((cause, Rate { fired: 4, tried: 4 })));
+    assert!(rule.share() > 1000 - 50, "{} trials", 1000 - rule.share());
+}
+
+#[tokio::test]
+async fn a_cause_that_fires_one_time_in_five_keeps_its_failure_and_its_signature() {
+    let mut signatures = Vec::new();
+    for seed in 0..60 {
+        if let Some((candidate, _)) = frozen(&Rule { errors: 0.02, ..Rule::new(seed, 0.2) }).await {
+            assert!(is_cause(&candidate), "seed {seed}: {candidate:?}");
+            signatures.push(Signature::of(&candidate).to_string());
+        }
+    }
+    let minimal = signatures.iter().filter(|signature| *signature == "tool-call txt.body hex").count();
+    assert!(minimal >= 56, "{minimal} of 60: {signatures:?}");
+}
+
+#[tokio::test]
+async fn a_success_that_does_not_repeat_is_unconfirmed_and_errors_are_not_tries() {
+    let never = triage(&Rule::new(1, 0.0), &overdressed(), &Steadiness::new(false)).await;
+    assert!(matches!(never, Triaged::Unconfirmed { tried: 21 }), "{never:?}");
+    let failing = triage(&Rule { errors: 1.0, ..Rule::new(1, 1.0) }, &overdressed(), &Steadiness::new(false)).await;
+    assert!(matches!(failing, Triaged::Unconfirmed { tried: 0 }), "{failing:?}");
+}
+
+#[tokio::test]
+async fn what_was_confirmed_is_frozen_wherever_the_budget_ends() {
+    for trials in 1..25 {
+        let rule = Rule { trials_left: Cell::new(trials), ..Rule::new(1, 1.0) };
+        let (candidate, rate) = frozen(&rule).await.unwrap();
+        assert!(is_cause(&candidate) && rate.fired > 0, "{trials}");
+    }
+}

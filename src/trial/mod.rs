@@ -2,6 +2,8 @@
 
 mod payload;
 mod render;
+#[cfg(test)]
+mod tests;
 
 pub use render::{Renderer, Tracer};
 
