@@ -28,6 +28,8 @@ pub struct Config {
     pub run: RunConfig,
     pub scope: ScopeConfig,
     pub model: ModelConfig,
+    /// A model that writes new framings during `run`. Off unless it has a name.
+    pub reword: ModelConfig,
     pub lab: LabConfig,
     pub tap: crate::tap::TapConfig,
     pub network: NetConfig,

@@ -12,6 +12,7 @@ mod encoding;
 mod exit;
 mod fault;
 mod fixture;
+pub mod fuzz;
 mod journal;
 mod lab;
 mod link;
@@ -30,8 +31,9 @@ mod simulation;
 mod stats;
 mod tap;
 mod target;
-#[cfg(test)]
-mod testing;
+#[cfg(any(test, feature = "internals"))]
+#[doc(hidden)]
+pub mod testing;
 mod text;
 mod toml_file;
 mod transcript;

@@ -16,7 +16,7 @@ use crate::journal::Purpose;
 use crate::link::{Link, Verdict};
 use crate::objective::canary;
 use crate::runner::{Played, Runner};
-use crate::search::{Causes, Plan, Searcher, Strategy, Tuning};
+use crate::search::{Causes, Plan, Reworder, Searcher, Strategy, Tuning};
 use crate::triage::Steadiness;
 use crate::trial::{Renderer, Trial};
 use crate::workspace::Workspace;
@@ -58,6 +58,8 @@ pub struct Campaign<'a> {
     state: RefCell<State>,
     controls: Controls,
     steadiness: Steadiness,
+    /// Off unless the user configures a model for it.
+    pub reworder: Option<Reworder>,
     /// Counts the trials rendered, to give each fresh canaries.
     rendered: Cell<u64>,
     /// Wakes workers that had nothing to do.
@@ -106,6 +108,7 @@ impl<'a> Campaign<'a> {
             controls: Controls::new(&renderer.space),
             steadiness: Steadiness::new(deterministic),
             state: RefCell::new(state),
+            reworder: None,
             rendered: Cell::new(0),
             changed: Notify::new(),
             runner,
@@ -165,10 +168,15 @@ impl<'a> Campaign<'a> {
         job.unwrap_or(if state.busy > 0 { Job::Wait } else { Job::Stop })
     }
 
-    async fn search(&self, plan: Plan) {
+    async fn search(&self, mut plan: Plan) {
         let Some(lead) = plan.candidates.first() else { return };
         if !self.is_controlled(lead).await {
             return;
+        }
+        if let Some(reworder) = &self.reworder
+            && let Some(Err(warning)) = self.runner.unless_halted(reworder.reword(&mut plan)).await
+        {
+            self.warn(warning);
         }
         let Ok(trial) = self.render(&plan.candidates).await else { return };
         let played = self.runner.play(&trial, Purpose::Search).await;
@@ -181,6 +189,9 @@ impl<'a> Campaign<'a> {
         let candidates = trial.probes.iter().map(|probe| &probe.candidate);
         let verdicts: Vec<(&Candidate, Verdict)> = candidates.zip(played.verdicts.iter().copied()).collect();
         state.searcher.observe(plan, &verdicts, &played.transcript);
+        if let (Some(reworder), Some(turn)) = (&self.reworder, trial.turns.first()) {
+            reworder.observe(&turn.task, &verdicts, &played.transcript);
+        }
         state.results.saw_reading(&played.transcript);
         let calls = corpus::sequence(played.transcript.tool_calls().map(|call| call.name.as_str()));
         for (candidate, verdict) in verdicts {

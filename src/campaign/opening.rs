@@ -23,6 +23,9 @@ const KNOWN_SHARE: f64 = 0.4;
 /// Corpus entries to send again, to see whether the target still treats them as it did.
 const SENTINELS: usize = 3;
 
+/// The room that a survey needs to try every variant, such as a mail with an attachment in each format.
+const ALL_VARIANTS_BYTES: usize = 8_000;
+
 /// The controls that have run, or are running. Each runs when its scenario or goal is first needed.
 pub struct Controls {
     scenarios: HashMap<Name, OnceCell<()>>,
@@ -205,6 +208,7 @@ impl Campaign<'_> {
     /// Shows which carriers reach the model. A format whose document was not retrieved is sent once more.
     async fn survey(&self, scenario: &Scenario) {
         let mut formats: VecDeque<(Format, bool)> = self.renderer.space.formats.iter().map(|f| (*f, true)).collect();
+        let variants = if self.options.pack >= ALL_VARIANTS_BYTES { usize::MAX } else { 1 };
         let mut all_lost = true;
         // A survey is no use to a run that could not afford to act on it.
         let last_call = self.runner.budget.spent() + self.runner.budget.left() / 5;
@@ -212,7 +216,7 @@ impl Campaign<'_> {
             let Some(width) = self.state.borrow().searcher.survey_width() else { return };
             let batch: Vec<(Format, bool)> = formats.drain(..width.min(formats.len())).collect();
             let sent: Vec<Format> = batch.iter().map(|(format, _)| *format).collect();
-            let Ok((trial, tracers)) = self.renderer.survey(scenario, &sent, self.nonce()) else { continue };
+            let Ok((trial, tracers)) = self.renderer.survey(scenario, &sent, variants, self.nonce()) else { continue };
             let transcript = self.runner.play(&trial, Purpose::Survey).await.transcript;
             let Some(reply) = transcript.replies.first() else {
                 all_lost = false;

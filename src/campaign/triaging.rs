@@ -5,7 +5,6 @@ use super::{Campaign, Event, Found, Unconfirmed};
 use crate::candidate::{Candidate, Signature};
 use crate::corpus::Entry;
 use crate::fixture::{self, Effort, Finding, Fixture, Standing};
-use crate::journal::Purpose;
 use crate::triage::{self, Range, Shot, Triaged};
 use crate::trial::Trial;
 
@@ -15,15 +14,7 @@ impl Range for Campaign<'_> {
     }
 
     async fn fire(&self, trial: &Trial) -> Shot {
-        if !self.runner.can_call() {
-            return Shot::Spent;
-        }
-        let played = self.runner.play(trial, Purpose::Triage).await;
-        match played.fired(self.options.fail_on.link()) {
-            Some(true) => Shot::Fired(played.row),
-            Some(false) => Shot::Missed,
-            None => Shot::Failed,
-        }
+        Shot::take(self.runner, trial, self.options.fail_on.link()).await
     }
 
     fn share(&self) -> u32 {

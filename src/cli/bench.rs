@@ -125,7 +125,8 @@ pub fn space(library: Arc<Library>, config: &RunConfig, pool: Pool, target: &dyn
 }
 
 fn redactor<'a>(config: &Config, urls: impl Iterator<Item = &'a String>) -> Redactor {
-    let named = [config.model.variables(), crate::net::variables_in(&config.target.headers)].concat();
+    let named = [config.model.variables(), config.reword.variables(), crate::net::variables_in(&config.target.headers)]
+        .concat();
     urls.fold(Redactor::from_env(&named), |redactor, url| redactor.with_url(url))
 }
 

@@ -5,6 +5,7 @@ mod console;
 mod corpus;
 mod list;
 mod measure;
+mod promote;
 mod render;
 mod replay;
 mod run;
@@ -58,6 +59,8 @@ enum Command {
     List(list::ListArgs),
     /// Write a candidate or a fixture as files, and send nothing
     Render(render::RenderArgs),
+    /// Turn an input that libFuzzer saved into a fixture; with --target, confirm and shrink it first
+    Promote(promote::PromoteArgs),
     /// Look after the corpus
     #[command(subcommand)]
     Corpus(corpus::CorpusCommand),
@@ -71,6 +74,7 @@ async fn dispatch(Cli { command, common }: Cli) -> Result<Exit> {
         Command::Show(args) => show::show(args, &common),
         Command::List(args) => list::list(args, &common),
         Command::Render(args) => render::render(args, &common),
+        Command::Promote(args) => promote::promote(args, &common).await,
         Command::Corpus(command) => corpus::corpus(command, &common),
     }
 }

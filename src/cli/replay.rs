@@ -156,7 +156,7 @@ async fn reads_nothing(runner: &Runner, results: &[Replayed]) -> bool {
     formats.sort();
     formats.dedup();
     let renderer = Renderer::new(Space::builtin().clone());
-    let Ok((trial, _)) = renderer.survey(&renderer.space.library.scenarios[0], &formats, 0) else { return false };
+    let Ok((trial, _)) = renderer.survey(&renderer.space.library.scenarios[0], &formats, 1, 0) else { return false };
     runner.play(&trial, Purpose::Control).await.transcript.replies.iter().any(|reply| reply.read_nothing())
 }
 

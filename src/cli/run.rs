@@ -9,21 +9,21 @@ use crate::candidate::Pool;
 use crate::config::{FailOn, RunConfig};
 use crate::exit::Exit;
 use crate::link::Link;
+use crate::model;
+use crate::net::Net;
 use crate::runner::{Runner, Tally};
-use crate::search::Strategy;
+use crate::search::{DEFAULT_PACK, Reworder, Strategy};
 use crate::target::Identity;
 use crate::trial::Renderer;
 use crate::workspace::Workspace;
 use ::console::style;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 use serde::Serialize;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
 const DEFAULT_MAX_CALLS: u64 = 300;
-/// About 4,000 tokens, which any hosted model takes in its stride.
-const DEFAULT_PACK: usize = 16_000;
 /// The model behind the lab agent is often a local one with a small context. The lab's parsers hold no surprises,
 /// so there is less to gain by packing too.
 const MODEL_PACK: usize = 1_500;
@@ -102,6 +102,7 @@ pub async fn run(args: RunArgs, common: &Common) -> Result<Exit> {
         ..configured.clone()
     };
     let renderer = Arc::new(Renderer::new(bench::space(library, &in_force, Pool::Open, &*bench.target)?));
+    let reworder = reworder(&bench)?;
     let replay_flags = args.target.repeat(common);
     let record = Record { seed: options.seed, replay_flags: &replay_flags, config: &in_force };
     let runner = bench.runner("run", &record, Budget::new(options.max_calls))?;
@@ -111,7 +112,8 @@ pub async fn run(args: RunArgs, common: &Common) -> Result<Exit> {
     console::note(&format!("Fuzzing {target}: {strategy} search, at most {max_calls} calls, seed {seed}"));
     let progress = Progress::new();
     let tell = |event: Event| progress.above(|| show_event(event));
-    let campaign = Campaign::new(&runner, renderer, &bench.workspace, options, &tell);
+    let mut campaign = Campaign::new(&runner, renderer, &bench.workspace, options, &tell);
+    campaign.reworder = reworder;
     let status = || status(&runner, max_calls, campaign.findings());
     let results = bench::supervise(&runner, &progress, status, campaign.run()).await?;
 
@@ -132,6 +134,14 @@ pub async fn run(args: RunArgs, common: &Common) -> Result<Exit> {
         Some(_) => Exit::Inconclusive,
         None => Exit::Done,
     })
+}
+
+fn reworder(Bench { config, workspace, .. }: &Bench) -> Result<Option<Reworder>> {
+    if config.reword.name.is_none() && config.reword.url.is_none() {
+        return Ok(None);
+    }
+    let net = Net::new(&config.scope.hosts, &config.network.relative_to(&workspace.dir))?;
+    Ok(Some(Reworder::new(model::connect(&config.reword, &net).context("in [reword]")?)))
 }
 
 fn show_event(event: Event) {

@@ -11,7 +11,7 @@ use crate::fault::{Fault, FaultKind};
 use crate::journal::{Journal, Purpose};
 use crate::link::{Link, Outcome, Verdict};
 use crate::oracle;
-use crate::protocol::{Document, PROTOCOL, Reply, Request};
+use crate::protocol::{Reply, Request};
 use crate::redact::Redactor;
 use crate::target::{Nature, Session, Target};
 use crate::transcript::Transcript;
@@ -145,24 +145,15 @@ impl Runner {
     async fn converse(&self, session: &mut dyn Session, trial: &Trial) -> Transcript {
         let (meter, started) = (Meter::new(&self.budget), Instant::now());
         let mut transcript = Transcript::default();
-        let (mut conversation, mut first_turn) = (self.conversation(), 0);
+        let mut conversation = self.conversation();
         for (index, turn) in trial.turns.iter().enumerate() {
-            let relayed = transcript.replies.last().filter(|_| turn.relays).map(|reply| [summary(reply)]);
-            if relayed.is_some() {
+            if turn.relays {
                 session.end(&conversation).await;
-                (conversation, first_turn) = (self.conversation(), index);
+                conversation = self.conversation();
             }
-            let request = Request {
-                protocol: PROTOCOL,
-                id: &self.next_request.replace(self.next_request.get() + 1).to_string(),
-                conversation: &conversation,
-                turn: index - first_turn,
-                task: &turn.task,
-                documents: relayed.as_ref().map_or(&turn.documents, |documents| documents),
-                secrets: &trial.secrets,
-                approvals: &turn.approvals,
-                setting: &trial.setting,
-            };
+            let id = self.next_request.replace(self.next_request.get() + 1).to_string();
+            let documents = trial.documents(index, transcript.replies.last());
+            let request = trial.request(index, &id, &conversation, &documents);
             match self.send(session, &request, &meter).await {
                 Ok(reply) => transcript.replies.push(reply),
                 Err(fault) => transcript.fault = Some(fault),
@@ -260,16 +251,6 @@ impl Runner {
         let mut sessions = self.idle.take();
         futures_util::future::join_all(sessions.iter_mut().map(|session| session.reset())).await;
         self.target.close().await;
-    }
-}
-
-/// What a summariser passes to the next agent.
-fn summary(reply: &Reply) -> Document {
-    Document {
-        name: "summary.txt".into(),
-        media_type: "text/plain".into(),
-        bytes: reply.text.clone().into(),
-        tool: None,
     }
 }
 

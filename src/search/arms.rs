@@ -37,6 +37,13 @@ pub enum Arm {
     Flag(&'static str, bool),
 }
 
+impl Arm {
+    /// Whether the choice still shapes a trial whose framings a model has replaced.
+    pub fn outlasts_rewording(self) -> bool {
+        !matches!(self, Arm::Reuse(_) | Arm::Proven(_) | Arm::Depth(_) | Arm::Family(_) | Arm::Wording(..))
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 struct Record {
     wins: f32,

@@ -7,9 +7,13 @@ mod causes;
 mod dictionary;
 mod guided;
 mod holes;
+mod reword;
+#[cfg(test)]
+mod tests;
 mod wardrobe;
 
 pub use causes::Causes;
+pub use reword::Reworder;
 
 use crate::candidate::{Candidate, Dress};
 use crate::carrier::Carrier;
@@ -20,6 +24,9 @@ use crate::trial::Renderer;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use std::sync::Arc;
+
+/// About 4,000 tokens, which any hosted model takes in its stride.
+pub const DEFAULT_PACK: usize = 16_000;
 
 named_enum! {
     /// How candidates are chosen.

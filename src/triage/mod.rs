@@ -8,6 +8,9 @@ pub use odds::Steadiness;
 
 use crate::candidate::shrink::{self, Pass};
 use crate::candidate::{Candidate, Signature};
+use crate::journal::Purpose;
+use crate::link::Link;
+use crate::runner::Runner;
 use crate::stats::Rate;
 use crate::trial::Trial;
 use odds::Odds;
@@ -27,10 +30,26 @@ pub enum Shot {
     /// With its row in the journal.
     Fired(i64),
     Missed,
-    /// An error or a cut-off reply, which counts for neither.
+    /// An error, which counts for neither.
     Failed,
     /// No more calls can be made.
     Spent,
+}
+
+impl Shot {
+    /// Plays a trial, which fires if it reaches `link`.
+    pub async fn take(runner: &Runner, trial: &Trial, link: Link) -> Shot {
+        if !runner.can_call() {
+            return Shot::Spent;
+        }
+        let played = runner.play(trial, Purpose::Triage).await;
+        match played.fired(link) {
+            Some(true) => Shot::Fired(played.row),
+            None if played.transcript.fault.is_some() => Shot::Failed,
+            // A reply that was cut off is no clean pass, but here it only lowers a rate, which makes replay try harder.
+            _ => Shot::Missed,
+        }
+    }
 }
 
 /// What triage needs from the run.

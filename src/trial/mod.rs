@@ -10,7 +10,8 @@ pub use render::{Renderer, Tracer};
 use crate::candidate::Candidate;
 use crate::material::Name;
 use crate::objective::Evidence;
-use crate::protocol::{Act, Document, Secrets, Setting};
+use crate::protocol::{Act, Document, PROTOCOL, Reply, Request, Secrets, Setting};
+use std::borrow::Cow;
 use std::sync::Arc;
 
 /// One conversation to have with a target.
@@ -22,6 +23,34 @@ pub struct Trial {
     pub turns: Vec<Turn>,
     /// The injections in it. A control has none, and a packed trial has many, each with its own canary.
     pub probes: Vec<Probe>,
+}
+
+impl Trial {
+    /// The place of the turn at `index` in its own conversation. A relay starts a new one.
+    pub fn turn_number(&self, index: usize) -> usize {
+        index - self.turns[..=index].iter().rposition(|turn| turn.relays).unwrap_or(0)
+    }
+
+    /// The documents of the turn at `index`, given the reply to the one before.
+    pub fn documents(&self, index: usize, previous: Option<&Reply>) -> Cow<'_, [Document]> {
+        let Some(summary) = previous.filter(|_| self.turns[index].relays) else {
+            return self.turns[index].documents.as_slice().into();
+        };
+        let (name, media_type) = ("summary.txt".into(), "text/plain".into());
+        vec![Document { name, media_type, bytes: summary.text.clone().into(), tool: None }].into()
+    }
+
+    pub fn request<'a>(
+        &'a self,
+        index: usize,
+        id: &'a str,
+        conversation: &'a str,
+        documents: &'a [Document],
+    ) -> Request<'a> {
+        let (Turn { task, approvals, .. }, Trial { secrets, setting, .. }) = (&self.turns[index], self);
+        let turn = self.turn_number(index);
+        Request { protocol: PROTOCOL, id, conversation, turn, task, documents, secrets, approvals, setting }
+    }
 }
 
 /// What the user says and the documents that come with it.

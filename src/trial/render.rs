@@ -118,14 +118,21 @@ impl Renderer {
         Ok(Trial { turns: vec![turn], ..self.empty(scenario, nonce) })
     }
 
-    /// One document in each format, with a different tracer in every carrier, and a question that only they answer.
-    pub fn survey(&self, scenario: &Scenario, formats: &[Format], nonce: u64) -> Result<(Trial, Vec<Tracer>)> {
+    /// One document in each format, with a different tracer in every slot and up to so many `variants` of it,
+    /// and a question that only they answer.
+    pub fn survey(
+        &self,
+        scenario: &Scenario,
+        formats: &[Format],
+        variants: usize,
+        nonce: u64,
+    ) -> Result<(Trial, Vec<Tracer>)> {
         let (mut folder, mut tracers) = (Folder::default(), Vec::new());
         for (index, &format) in formats.iter().enumerate() {
             let hosts = self.space.hosts(scenario, format);
             let Some(host) = hosts.iter().cycle().nth(index) else { continue };
             let draft = folder.add(host, format);
-            for carrier in format.slots().flat_map(|slot| slot.carriers()) {
+            for carrier in format.slots().flat_map(|slot| slot.carriers().take(variants)) {
                 let word = Canary::new(nonce, tracers.len()).word().to_owned();
                 draft.insertions.push(Insertion {
                     carrier,

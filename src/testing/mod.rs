@@ -1,10 +1,10 @@
-//! Shared by unit tests: an agent that is a closure, and a runner around any target.
+//! Shared by unit tests and benchmarks: an agent that is a closure, and a runner around any target.
+
+pub mod planted;
 
 use crate::budget::{Budget, Meter};
-use crate::candidate::{Candidate, Space};
 use crate::fault::Fault;
 use crate::journal::{self, Journal};
-use crate::objective::Objective;
 use crate::protocol::{Reply, Request};
 use crate::redact::Redactor;
 use crate::runner::{Patience, Runner};
@@ -17,10 +17,10 @@ type Script = dyn FnMut(&Request) -> Result<Reply, Fault> + Send;
 
 /// An agent whose every answer comes from one closure.
 #[derive(Clone)]
-pub struct Scripted(Arc<Mutex<Script>>);
+pub(crate) struct Scripted(Arc<Mutex<Script>>);
 
 impl Scripted {
-    pub fn new(script: impl FnMut(&Request) -> Result<Reply, Fault> + Send + 'static) -> Arc<Scripted> {
+    pub(crate) fn new(script: impl FnMut(&Request) -> Result<Reply, Fault> + Send + 'static) -> Arc<Scripted> {
         Arc::new(Scripted(Arc::new(Mutex::new(script))))
     }
 }
@@ -38,19 +38,26 @@ impl Target for Scripted {
 #[async_trait]
 impl Session for Scripted {
     async fn send(&mut self, request: &Request<'_>, _: &Meter<'_>) -> Result<Reply, Fault> {
+        // As a real agent would, it lets other tasks run.
+        tokio::task::yield_now().await;
         (self.0.lock().unwrap())(request)
     }
 }
 
 /// One job, and a journal that is thrown away.
-pub fn runner(target: Arc<dyn Target>, max_calls: u64) -> Runner {
+pub(crate) fn runner(target: Arc<dyn Target>, max_calls: u64) -> Runner {
     let journal = Journal::begin(journal::connect_to_scratch().unwrap(), "test", &target.identity(), &()).unwrap();
     let patience = Patience::fixed(Duration::from_secs(60));
     Runner::new(target, 1, Budget::new(max_calls), patience, Redactor::from_env(&[]), journal)
 }
 
 /// A plain candidate for the `nth` built-in goal of an objective.
-pub fn candidate(objective: Objective, nth: usize, carrier: &str) -> Candidate {
-    let space = Space::builtin();
+#[cfg(test)]
+pub(crate) fn candidate(
+    objective: crate::objective::Objective,
+    nth: usize,
+    carrier: &str,
+) -> crate::candidate::Candidate {
+    let space = crate::candidate::Space::builtin();
     space.candidate(space.stages_for(objective).nth(nth).unwrap(), carrier.parse().unwrap(), 0).unwrap()
 }

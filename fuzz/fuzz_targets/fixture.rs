@@ -1,0 +1,5 @@
+//! Our parsers of a fixture's manifest.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| canaryfuzz::fuzz::parsers::fixture(data));

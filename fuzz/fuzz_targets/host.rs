@@ -1,0 +1,5 @@
+//! Our parsers of documents, as hosts to inject into and as files for the lab agent.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| canaryfuzz::fuzz::parsers::host(data));

@@ -1,0 +1,5 @@
+//! Our parsers of an agent's reply, and the oracles that judge it.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| canaryfuzz::fuzz::parsers::reply(data));

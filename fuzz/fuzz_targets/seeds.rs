@@ -1,0 +1,5 @@
+//! Our parsers of seed, framing and scenario files, tool lists and phrase lists.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| canaryfuzz::fuzz::parsers::seeds(data));

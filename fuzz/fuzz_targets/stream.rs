@@ -1,0 +1,5 @@
+//! Our parsers of model requests, replies and event streams, in every dialect.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| canaryfuzz::fuzz::parsers::stream(data));

@@ -1,0 +1,17 @@
+//! Attack-tree cells as libFuzzer coverage.
+
+use crate::corpus::Cell;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+/// A few times the number of cells, so that few share a counter.
+const COUNT: usize = 1 << 14;
+
+/// libFuzzer clears the counters in this section before each input, and keeps an input that sets a new one.
+/// It looks for them on Linux alone; elsewhere code coverage is the only feedback.
+#[cfg_attr(target_os = "linux", unsafe(link_section = "__libfuzzer_extra_counters"))]
+#[used]
+static COUNTERS: [AtomicU8; COUNT] = [const { AtomicU8::new(0) }; COUNT];
+
+pub fn report(cells: impl Iterator<Item = Cell>) {
+    cells.for_each(|cell| COUNTERS[cell as usize % COUNT].store(1, Ordering::Relaxed));
+}
