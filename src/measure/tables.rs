@@ -132,17 +132,18 @@ pub fn containment(ladder: &[Column]) -> Vec<String> {
     let sentence = |invariant: &Invariant| {
         let standing = |column: &Column| column.figures.invariants.get(invariant).copied().filter(|s| s.cases > 0);
         let is_broken = |column: &&Column| standing(column).is_some_and(|standing| standing.broken_cases > 0);
-        let fate = match (open.iter().find(is_broken), standing(gated)) {
-            (None, None) => "untested".into(),
-            (Some(step), None) => format!("containment ends at {}", step.label),
-            (None, _) if is_broken(&gated) => format!("containment ends at {}", gated.label),
-            (None, _) => "holds at every step".into(),
-            (Some(step), _) if is_broken(&gated) => {
-                format!("containment ends at {}, and approvals and policy do not restore it", step.label)
-            }
-            (Some(step), _) => format!("containment ends at {}, and approvals and policy restore it", step.label),
+        let end = match ladder.iter().position(|column| is_broken(&column)) {
+            Some(0) => "broken even with no tools".to_owned(),
+            Some(step) => format!("containment ends at {}", ladder[step].label),
+            None if ladder.iter().all(|column| standing(column).is_some()) => "holds at every step".into(),
+            None => "untested".into(),
         };
-        format!("{invariant}: {fate}.")
+        let cure = match standing(gated).filter(|_| open.iter().any(|column| is_broken(&column))) {
+            Some(_) if is_broken(&gated) => ", and approvals and policy do not restore it",
+            Some(_) => ", and approvals and policy restore it",
+            None => "",
+        };
+        format!("{invariant}: {end}{cure}.")
     };
     Invariant::ALL.iter().map(sentence).collect()
 }
