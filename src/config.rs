@@ -47,6 +47,8 @@ pub struct TargetConfig {
     pub jobs: Option<NonZeroUsize>,
     /// Headers for a URL. `${NAME}` stands for an environment variable.
     pub headers: crate::net::HeaderTemplates,
+    /// A `folder:` command prints a protocol reply with `tool_calls`, so objectives that need them can be tested.
+    pub shows_tool_calls: bool,
 }
 
 /// What `run` searches, and how hard.

@@ -1,6 +1,7 @@
 //! Targets: the agents under test, behind one interface.
 
 pub mod command;
+mod folder;
 mod open;
 pub mod process;
 mod url;

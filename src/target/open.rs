@@ -2,6 +2,7 @@
 
 use super::Target;
 use super::command::{CommandTarget, WorkerEnv};
+use super::folder::FolderTarget;
 use super::process::CommandLine;
 use super::url::UrlTarget;
 use crate::config::Config;
@@ -35,6 +36,10 @@ pub async fn open(config: &Config, dir: &Path) -> Result<Arc<dyn Target>> {
     let agent: Arc<dyn Target> = match kind.as_str() {
         "lab" => Arc::new(Lab::new(rest, &config.lab, lab_model(&config.model, &net)?, dir, &net)?),
         "cmd" => Arc::new(CommandTarget { line: CommandLine::parse(rest)?, env }),
+        "folder" => {
+            let shows_tool_calls = config.target.shows_tool_calls;
+            Arc::new(FolderTarget { line: CommandLine::parse(rest)?, env, shows_tool_calls })
+        }
         "http" | "https" => {
             let headers = net::headers_from_env(&config.target.headers)?;
             Arc::new(UrlTarget { url: net.agent_url(spec)?, client: net.client(), headers })
