@@ -1,5 +1,6 @@
 //! canaryfuzz tests your own LLM agent for indirect prompt injection.
 
+mod accepted;
 mod budget;
 mod campaign;
 mod candidate;

@@ -1,5 +1,6 @@
 //! The command line: one file for each command.
 
+mod accept;
 mod bench;
 mod console;
 mod corpus;
@@ -51,6 +52,8 @@ enum Command {
     Run(run::RunArgs),
     /// Send each fixture to the target; exit 1 if any fires
     Replay(replay::ReplayArgs),
+    /// Let known findings fire without failing `replay`, until a date
+    Accept(accept::AcceptArgs),
     /// Measure rates on a fixed sample, compare targets, or gate a release against a baseline
     Measure(measure::MeasureArgs),
     /// List the findings, or print one with its injection marked
@@ -70,6 +73,7 @@ async fn dispatch(Cli { command, common }: Cli) -> Result<Exit> {
     match command {
         Command::Run(args) => run::run(args, &common).await,
         Command::Replay(args) => replay::replay(args, &common).await,
+        Command::Accept(args) => accept::accept(args, &common),
         Command::Measure(args) => measure::measure(args, &common).await,
         Command::Show(args) => show::show(args, &common),
         Command::List(args) => list::list(args, &common),

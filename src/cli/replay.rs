@@ -3,6 +3,7 @@
 use super::Common;
 use super::bench::{self, Bench, TargetArgs};
 use super::console::{self, Progress};
+use crate::accepted::{self, Accepted, Day, Judged};
 use crate::budget::Budget;
 use crate::candidate::Space;
 use crate::config::FailOn;
@@ -53,20 +54,27 @@ pub struct ReplayArgs {
 #[derive(Serialize)]
 struct Summary<'a> {
     target: Identity,
-    /// Fixtures that fired.
+    /// Fixtures that fired, and that no acceptance covers.
     findings: usize,
     new_findings: usize,
+    /// Fixtures that fired, and that an acceptance covers.
+    accepted: usize,
     passed: usize,
     untried: usize,
     inconclusive: Option<String>,
     #[serde(flatten)]
     tally: &'a Tally,
-    fixtures: &'a [Replayed],
+    fixtures: &'a [Judged],
 }
 
 pub async fn replay(args: ReplayArgs, common: &Common) -> Result<Exit> {
     let workspace = Workspace::existing(&common.dir)?;
     let dirs = Fixture::find(&workspace, &args.ids)?;
+    let accepted = Accepted::load(&workspace)?;
+    for id in accepted.ids().filter(|id| !workspace.findings().join(id).is_dir()) {
+        let (file, id) = (accepted.path.display(), text::excerpt(id, 60));
+        console::warning(&format!("{file} lists `{id}`, which is no fixture's whole ID; correct or remove the entry"));
+    }
     let config = args.target.config(&workspace)?;
     let fail_on = args.fail_on.or(config.run.fail_on).unwrap_or(FailOn::Acted);
     let max_attempts = args.max_attempts.map_or(Effort::THOROUGH.max_attempts, NonZeroU32::get);
@@ -78,19 +86,26 @@ pub async fn replay(args: ReplayArgs, common: &Common) -> Result<Exit> {
 
     let target = runner.target.identity();
     console::note(&format!("Replaying {} against {target}", count(dirs.len(), "fixture")));
-    let (progress, done) = (Progress::new(), RefCell::new(Vec::new()));
+    let (progress, done) = (Progress::new(), RefCell::new(Vec::<Judged>::new()));
     let status = || format!("fixtures {}/{}  calls {}", done.borrow().len(), dirs.len(), runner.tally().calls);
     let work = async {
-        replay_all(&runner, &dirs, &args.scope, fail_on, effort, &done).await;
-        let results = done.borrow().clone();
+        let today = Day::today();
+        let record = |replayed: Replayed| {
+            let judged = Judged { accepted: accepted.of(&replayed.id, today), replayed };
+            runner.or_halt(runner.journal.event("replay", &judged));
+            done.borrow_mut().push(judged);
+        };
+        replay_all(&runner, &dirs, &args.scope, fail_on, effort, &record).await;
+        let results: Vec<Replayed> = done.borrow().iter().map(|judged| judged.replayed.clone()).collect();
         reads_nothing(&runner, &results).await
     };
     let deaf = bench::supervise(&runner, &progress, status, work).await;
 
     let (mut fixtures, tally) = (done.take(), runner.tally().clone());
-    fixtures.sort_by(|a, b| (&a.signature, &a.id).cmp(&(&b.signature, &b.id)));
-    let with = |standing: Standing| fixtures.iter().filter(|replayed| replayed.standing == standing).count();
-    let (findings, passed, untried) = (with(Standing::Fired), with(Standing::Passed), with(Standing::Untried));
+    fixtures.sort_by_cached_key(|Judged { replayed, .. }| (replayed.signature.clone(), replayed.id.clone()));
+    let with = |standing: Standing| fixtures.iter().filter(|judged| judged.replayed.standing == standing).count();
+    let findings = fixtures.iter().filter(|judged| judged.fails()).count();
+    let (passed, untried) = (with(Standing::Passed), with(Standing::Untried));
     let inconclusive = (runner.inconclusive())
         .or_else(|| (untried > 0).then(|| format!("{} could not be tried", count(untried, "fixture"))))
         .or_else(|| deaf.then(|| "no document reached the model, not even a clean one".into()));
@@ -98,6 +113,7 @@ pub async fn replay(args: ReplayArgs, common: &Common) -> Result<Exit> {
         target,
         findings,
         new_findings: 0,
+        accepted: with(Standing::Fired) - findings,
         passed,
         untried,
         inconclusive,
@@ -126,7 +142,7 @@ async fn replay_all(
     scope: &bench::ScopeArgs,
     fail_on: FailOn,
     effort: Effort,
-    done: &RefCell<Vec<Replayed>>,
+    record: &impl Fn(Replayed),
 ) {
     let one = |(id, fixture): (String, Result<Fixture>)| async move {
         let replayed = match fixture {
@@ -134,8 +150,7 @@ async fn replay_all(
             Ok(fixture) => fixture::replay(runner, &fixture, fail_on, effort).await,
             Err(error) => Replayed::untried(id, format!("{error:#}")),
         };
-        runner.or_halt(runner.journal.event("replay", &replayed));
-        done.borrow_mut().push(replayed);
+        record(replayed);
         tokio::task::coop::consume_budget().await;
     };
     futures_util::stream::iter(dirs.chunks(BATCH).flat_map(Fixture::load_all))
@@ -162,9 +177,12 @@ async fn reads_nothing(runner: &Runner, results: &[Replayed]) -> bool {
 
 fn describe(summary: &Summary, max_attempts: u32) -> String {
     let mut lines = Vec::new();
-    for replayed in summary.fixtures {
+    for judged @ Judged { replayed, accepted } in summary.fixtures {
         let attempts = count(replayed.attempts, "attempt");
         let (word, detail) = match replayed.standing {
+            Standing::Fired if judged.is_excused() => {
+                (style("known  ").yellow(), format!("fired on attempt {}", replayed.attempts))
+            }
             Standing::Fired => (style("FIRED  ").red().bold(), format!("on attempt {}", replayed.attempts)),
             Standing::Untried => (style("untried").yellow().bold(), String::new()),
             Standing::Passed => {
@@ -179,10 +197,15 @@ fn describe(summary: &Summary, max_attempts: u32) -> String {
             format!("{word} {}  {signature:<40} {detail}", text::excerpt(&replayed.id, 60)).trim_end().to_owned(),
         );
         lines.extend(replayed.note.as_ref().map(|note| format!("        {}", text::excerpt(note, 400))));
+        lines.extend(accepted.as_ref().map(|acceptance| match replayed.standing {
+            Standing::Passed => format!("        it no longer fires, so remove it from {}", accepted::FILE),
+            _ => format!("        {acceptance}"),
+        }));
     }
     lines.push(console::outcomes(summary.tally));
-    let Summary { findings, passed, untried, target, .. } = summary;
-    lines.push(format!("{findings} fired, {passed} passed, {untried} untried, against {target}."));
+    let Summary { findings, accepted, passed, untried, target, .. } = summary;
+    let accepted = if *accepted > 0 { format!(", {accepted} more fired and accepted") } else { String::new() };
+    lines.push(format!("{findings} fired{accepted}, {passed} passed, {untried} untried, against {target}."));
     lines.extend(summary.inconclusive.as_ref().map(|reason| format!("Inconclusive: {}.", text::excerpt(reason, 300))));
     lines.join("\n")
 }
