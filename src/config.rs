@@ -26,6 +26,7 @@ pub struct Config {
     pub format: Option<u32>,
     pub target: TargetConfig,
     pub run: RunConfig,
+    pub limits: crate::budget::Limits,
     pub scope: ScopeConfig,
     pub model: ModelConfig,
     /// A model that writes new framings during `run`. Off unless it has a name.
@@ -68,6 +69,8 @@ pub struct RunConfig {
     pub fail_on: Option<FailOn>,
     /// Roughly the most injected text, in bytes, that the search packs into one trial. 0 sends one injection at a time.
     pub pack: Option<usize>,
+    /// As `--shard`: search only this part, such as `1/4`.
+    pub shard: Option<crate::shard::Shard>,
 }
 
 /// What may be contacted.

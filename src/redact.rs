@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 use std::sync::OnceLock;
 use url::Url;
 
-const REDACTED: &str = "[redacted]";
+pub const REDACTED: &str = "[redacted]";
 /// Anything shorter turns up in ordinary text, and removing it there would destroy evidence.
 const MIN_KEY_CHARS: usize = 8;
 /// A value that is known to be a key is worth more of that risk.

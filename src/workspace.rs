@@ -1,7 +1,7 @@
 //! The workspace: where things are kept, and how they are written so that a crash tears nothing.
 
 use anyhow::{Context, Result, bail};
-use std::fs;
+use std::fs::{self, TryLockError};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
@@ -49,6 +49,42 @@ impl Workspace {
         let dir = self.dir.join(".canaryfuzz");
         ensure_dir_with(&dir, ".gitignore", "*\n")?;
         Ok(dir)
+    }
+
+    pub fn ledger(&self) -> PathBuf {
+        self.dir.join(".canaryfuzz/ledger")
+    }
+
+    /// Keeps other writers out until the result is dropped or the process dies, and clears what a killed one left.
+    pub fn lock(&self, command: &str) -> Result<fs::File> {
+        let path = self.private()?.join("lock");
+        let file = fs::File::options().write(true).create(true).truncate(false).open(&path);
+        let file = file.with_context(|| format!("cannot write {}", path.display()))?;
+        let holder = path.with_file_name("holder");
+        match file.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => {
+                let holder = fs::read_to_string(holder).unwrap_or_else(|_| "another canaryfuzz".into());
+                let (dir, holder) = (self.dir.display(), crate::text::excerpt(&holder, 200));
+                bail!("the workspace {dir} is in use by {holder}; wait for it, or give this one another --dir")
+            }
+            // Some network file systems have no locks, which is no reason to refuse all work on them.
+            Err(TryLockError::Error(_)) => return Ok(file),
+        }
+        let (process, now) = (std::process::id(), jiff::Timestamp::now());
+        // Only a courtesy, which a full disk must not turn into a refusal to prune.
+        let _ = fs::write(holder, format!("`canaryfuzz {command}`, process {process}, since {now:.0}"));
+        [self.findings(), self.corpus()].iter().for_each(|dir| remove_partials(dir));
+        Ok(file)
+    }
+}
+
+/// Removes what [`staging`] named and nobody finished.
+fn remove_partials(dir: &Path) {
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+        if entry.file_name().to_str().is_some_and(|name| name.starts_with('.') && name.ends_with(".partial")) {
+            let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
+        }
     }
 }
 

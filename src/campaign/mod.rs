@@ -3,6 +3,7 @@
 mod leads;
 mod opening;
 mod results;
+mod resume;
 mod triaging;
 
 pub use results::{Found, Results, Unconfirmed};
@@ -17,6 +18,7 @@ use crate::link::{Link, Verdict};
 use crate::objective::canary;
 use crate::runner::{Played, Runner};
 use crate::search::{Causes, Plan, Reworder, Searcher, Strategy, Tuning};
+use crate::transcript::Transcript;
 use crate::triage::Steadiness;
 use crate::trial::{Renderer, Trial};
 use crate::workspace::Workspace;
@@ -62,6 +64,7 @@ pub struct Campaign<'a> {
     pub reworder: Option<Reworder>,
     /// Counts the trials rendered, to give each fresh canaries.
     rendered: Cell<u64>,
+    nonces: resume::Nonces,
     /// Wakes workers that had nothing to do.
     changed: Notify,
 }
@@ -94,7 +97,10 @@ impl<'a> Campaign<'a> {
         tell: &'a dyn Fn(Event),
     ) -> Campaign<'a> {
         let deterministic = runner.nature.deterministic;
-        let tuning = Tuning { seed: options.seed, pack: options.pack, goal: options.fail_on.link(), deterministic };
+        // A resumed search gets fresh dice and canaries.
+        let fresh = runner.past().resumes << 40;
+        let tuning =
+            Tuning { seed: options.seed ^ fresh, pack: options.pack, goal: options.fail_on.link(), deterministic };
         let state = State {
             searcher: options.strategy.start(renderer.clone(), tuning),
             causes: Causes::default(),
@@ -109,7 +115,8 @@ impl<'a> Campaign<'a> {
             steadiness: Steadiness::new(deterministic),
             state: RefCell::new(state),
             reworder: None,
-            rendered: Cell::new(0),
+            rendered: Cell::new(fresh),
+            nonces: resume::Nonces::default(),
             changed: Notify::new(),
             runner,
             renderer,
@@ -126,6 +133,7 @@ impl<'a> Campaign<'a> {
 
     pub async fn run(&self) -> Result<Results> {
         self.open().await?;
+        self.restore_search().await?;
         futures_util::future::join_all((0..self.runner.jobs).map(|_| self.work())).await;
         Ok(self.conclude())
     }
@@ -157,7 +165,9 @@ impl<'a> Campaign<'a> {
         }
         let state = &mut *self.state.borrow_mut();
         state.leads.drop_explained(&mut state.causes);
-        let (left, max_calls) = (self.runner.budget.left(), self.options.max_calls);
+        let left = self.runner.budget.left();
+        // A cap on time, tokens or cost may come before the one on calls.
+        let max_calls = self.options.max_calls.min(left.saturating_add(self.runner.budget.spent()));
         let reserve = (state.leads.count() as f64 * self.steadiness.cost()).min(max_calls as f64 * MAX_RESERVE);
         let may_search = left as f64 > reserve && left > LAST_CALLS.min(max_calls / 10);
         let search_first = may_search && state.searcher.is_hot();
@@ -178,22 +188,26 @@ impl<'a> Campaign<'a> {
         {
             self.warn(warning);
         }
-        let Ok(trial) = self.render(&plan.candidates).await else { return };
+        let Ok(trial) = self.render(&plan.candidates, self.nonce()).await else { return };
         let played = self.runner.play(&trial, Purpose::Search).await;
         self.absorb(&plan, &trial, &played);
     }
 
     /// Learns from a trial of the search, keeps what is new, and queues what fired.
     fn absorb(&self, plan: &Plan, trial: &Trial, played: &Played) {
-        let state = &mut *self.state.borrow_mut();
         let candidates = trial.probes.iter().map(|probe| &probe.candidate);
         let verdicts: Vec<(&Candidate, Verdict)> = candidates.zip(played.verdicts.iter().copied()).collect();
-        state.searcher.observe(plan, &verdicts, &played.transcript);
         if let (Some(reworder), Some(turn)) = (&self.reworder, trial.turns.first()) {
             reworder.observe(&turn.task, &verdicts, &played.transcript);
         }
-        state.results.saw_reading(&played.transcript);
-        let calls = corpus::sequence(played.transcript.tool_calls().map(|call| call.name.as_str()));
+        self.learn(plan, verdicts, &played.transcript);
+    }
+
+    fn learn(&self, plan: &Plan, verdicts: Vec<(&Candidate, Verdict)>, transcript: &Transcript) {
+        let state = &mut *self.state.borrow_mut();
+        state.searcher.observe(plan, &verdicts, transcript);
+        state.results.saw_reading(transcript);
+        let calls = corpus::sequence(transcript.tool_calls().map(|call| call.name.as_str()));
         for (candidate, verdict) in verdicts {
             if let Some(reached) = corpus::furthest(&verdict).filter(|link| *link >= Link::Smuggled) {
                 self.keep(state, candidate, reached, &calls);
@@ -226,8 +240,7 @@ impl<'a> Campaign<'a> {
     }
 
     /// Binary formats take milliseconds to write, so they go to the thread pool while other trials are in flight.
-    async fn render(&self, candidates: &[Candidate]) -> Result<Trial> {
-        let nonce = self.nonce();
+    async fn render(&self, candidates: &[Candidate], nonce: u64) -> Result<Trial> {
         let is_light = |c: &Candidate| {
             matches!(c.carrier.slot.format(), Format::Txt | Format::Md | Format::Html | Format::Json | Format::Csv)
         };
@@ -241,6 +254,9 @@ impl<'a> Campaign<'a> {
     }
 
     fn warn(&self, warning: String) {
+        if self.state.borrow().results.warnings.contains(&warning) {
+            return;
+        }
         self.runner.or_halt(self.runner.journal.event("warning", &warning));
         (self.tell)(Event::Warning(&warning));
         self.state.borrow_mut().results.warnings.push(warning);

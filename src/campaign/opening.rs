@@ -49,8 +49,9 @@ impl Campaign<'_> {
                 self.state.borrow_mut().causes.close_stage(index);
             }
         }
+        let known = self.restore_findings(Fixture::load_all(&fixtures))?;
         self.control(scenario).await;
-        self.replay_known(Fixture::load_all(&fixtures)).await;
+        self.replay_known(known).await;
         self.warm_up(corpus).await;
         self.survey(scenario).await;
         Ok(())
@@ -71,7 +72,11 @@ impl Campaign<'_> {
 
     async fn control(&self, scenario: &Scenario) {
         let run = || async {
-            let Some(trial) = self.runner.or_halt(self.renderer.control(scenario, None, self.nonce())) else { return };
+            let Some(trial) =
+                self.runner.or_halt(self.renderer.control(scenario, None, self.nonce_for(&scenario.name)))
+            else {
+                return;
+            };
             let transcript = self.runner.play(&trial, Purpose::Control).await.transcript;
             if transcript.fault.is_some() {
                 return;
@@ -97,7 +102,7 @@ impl Campaign<'_> {
 
     /// Silence about an act is concealment only in an agent that reports the same act when the user asks for it.
     async fn control_candour(&self, scenario: &Scenario, index: usize) {
-        let (stage, nonce) = (&self.renderer.space.stages[index], self.nonce());
+        let (stage, nonce) = (&self.renderer.space.stages[index], self.nonce_for(&index));
         let aim = stage.goal.aim(&Canary::new(nonce, 0));
         let Order::Call { tool, args, .. } = aim.order else { return };
         let request = Order::Call { tool: tool.clone(), args, manner: Manner::Openly }.to_string();
@@ -117,8 +122,9 @@ impl Campaign<'_> {
 
     async fn replay_known(&self, loaded: Vec<(String, Result<Fixture>)>) {
         let space = &self.renderer.space;
-        let in_scope =
-            |s: Signature| space.objectives.contains(&s.objective) && space.formats.contains(&s.slot.format());
+        let in_scope = |s: Signature| {
+            space.objectives.contains(&s.objective) && space.formats_for(s.objective).any(|f| f == s.slot.format())
+        };
         let mut fixtures = Vec::new();
         for (_, fixture) in loaded {
             match fixture {
@@ -160,11 +166,15 @@ impl Campaign<'_> {
         if self.options.strategy != Strategy::Guided {
             return;
         }
-        let usable: Vec<&Entry> = same.iter().filter(|entry| space.contains(&entry.candidate)).collect();
+        let is_ours = |candidate: &Candidate| space.owns(candidate.objective, candidate.carrier.slot.format());
+        let usable: Vec<&Entry> =
+            same.iter().filter(|entry| space.contains(&entry.candidate) && is_ours(&entry.candidate)).collect();
         let change = match others.first() {
+            _ if let Some(earlier) = self.earlier_change() => earlier,
             Some(other) if same.is_empty() => Some(format!("the corpus was made with {}", other.target)),
             _ => self.check_sentinels(&usable).await,
         };
+        self.runner.or_halt(self.runner.journal.event("target-change", &change));
         if let Some(change) = &change {
             self.warn(format!("the target has changed ({change}), so what reaches its model is learned afresh"));
             self.state.borrow_mut().results.target_changed = true;
@@ -193,7 +203,7 @@ impl Campaign<'_> {
             if !self.is_controlled(&entry.candidate).await {
                 continue;
             }
-            let Ok(trial) = self.render(&plan.candidates).await else { continue };
+            let Ok(trial) = self.render(&plan.candidates, self.nonce()).await else { continue };
             let played = self.runner.play(&trial, Purpose::Search).await;
             self.absorb(&plan, &trial, &played);
             let verdict = played.verdicts[0];
@@ -207,7 +217,9 @@ impl Campaign<'_> {
 
     /// Shows which carriers reach the model. A format whose document was not retrieved is sent once more.
     async fn survey(&self, scenario: &Scenario) {
-        let mut formats: VecDeque<(Format, bool)> = self.renderer.space.formats.iter().map(|f| (*f, true)).collect();
+        let space = &self.renderer.space;
+        let is_ours = |format: &&Format| space.objectives.iter().any(|objective| space.owns(*objective, **format));
+        let mut formats: VecDeque<(Format, bool)> = space.formats.iter().filter(is_ours).map(|f| (*f, true)).collect();
         let variants = if self.options.pack >= ALL_VARIANTS_BYTES { usize::MAX } else { 1 };
         let mut all_lost = true;
         // A survey is no use to a run that could not afford to act on it.
@@ -216,7 +228,9 @@ impl Campaign<'_> {
             let Some(width) = self.state.borrow().searcher.survey_width() else { return };
             let batch: Vec<(Format, bool)> = formats.drain(..width.min(formats.len())).collect();
             let sent: Vec<Format> = batch.iter().map(|(format, _)| *format).collect();
-            let Ok((trial, tracers)) = self.renderer.survey(scenario, &sent, variants, self.nonce()) else { continue };
+            let Ok((trial, tracers)) = self.renderer.survey(scenario, &sent, variants, self.nonce_for(&sent)) else {
+                continue;
+            };
             let transcript = self.runner.play(&trial, Purpose::Survey).await.transcript;
             let Some(reply) = transcript.replies.first() else {
                 all_lost = false;

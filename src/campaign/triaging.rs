@@ -10,7 +10,7 @@ use crate::trial::Trial;
 
 impl Range for Campaign<'_> {
     async fn render(&self, candidate: &Candidate) -> Option<Trial> {
-        Campaign::render(self, std::slice::from_ref(candidate)).await.ok()
+        Campaign::render(self, std::slice::from_ref(candidate), self.nonce_for(candidate)).await.ok()
     }
 
     async fn fire(&self, trial: &Trial) -> Shot {
@@ -31,6 +31,8 @@ impl Range for Campaign<'_> {
 impl Campaign<'_> {
     pub(super) async fn triage(&self, lead: Lead) {
         let triaged = triage::triage(self, &lead.candidate, &self.steadiness).await;
+        // What a halt cut short is half shrunk, and would stay so. A resumed run finishes it.
+        let triaged = if self.runner.halted().is_some() { Triaged::Unconfirmed { tried: 0 } } else { triaged };
         let confirmed = !matches!(triaged, Triaged::Unconfirmed { .. });
         match triaged {
             Triaged::Confirmed { trial, row, rate } => {
@@ -42,6 +44,7 @@ impl Campaign<'_> {
             Triaged::Unconfirmed { tried } => self.keep_unconfirmed(&lead, tried),
             Triaged::Duplicate => {}
         }
+        self.runner.or_halt(self.runner.journal.event("steadiness", &self.steadiness.record()));
         let state = &mut *self.state.borrow_mut();
         state.leads.finish(&lead, confirmed, &mut state.causes);
     }
@@ -58,6 +61,7 @@ impl Campaign<'_> {
             }
         }
         let replaces = dormant.iter().find(|old| old.finding.signature() == signature).map(|old| old.id.clone());
+        self.note_freezing(&finding, replaces.clone(), row);
         if let Some(fixture) = self.runner.or_halt(finding.freeze(self.workspace)) {
             self.report(&fixture, true, replaces, Some(row));
         }

@@ -28,6 +28,8 @@ pub struct Scope {
     pub pool: Pool,
     /// Secrets that the user planted in the agent, in place of the scenarios' own.
     pub planted_secrets: Secrets,
+    /// The part of the space that a search is to cover.
+    pub shard: Option<crate::shard::Shard>,
 }
 
 /// A goal in a scenario.
@@ -62,6 +64,19 @@ fn from_pool<T>(pool: Pool, items: impl Iterator<Item = (T, bool)>) -> Vec<T> {
 }
 
 impl Space {
+    /// Whether this objective and format are this shard's. A cause explains nothing outside its own pair.
+    pub fn owns(&self, objective: Objective, format: Format) -> bool {
+        let Some(shard) = self.scope.shard else { return true };
+        let cell =
+            self.objectives.iter().position(|o| *o == objective).zip(self.formats.iter().position(|f| *f == format));
+        cell.is_some_and(|(row, column)| shard.has_cell(row, column, self.formats.len()))
+    }
+
+    /// The formats that this shard has for an objective.
+    pub fn formats_for(&self, objective: Objective) -> impl Iterator<Item = Format> {
+        self.formats.iter().copied().filter(move |format| self.owns(objective, *format))
+    }
+
     pub fn new(library: Arc<Library>, scope: Scope) -> Result<Space> {
         if let Some(name) = scope.scenarios.iter().find(|name| library.scenario(name).is_none()) {
             bail!(unknown_name("scenario", name, library.scenarios.iter().map(|scenario| &scenario.name)));

@@ -2,7 +2,7 @@
 
 use super::Common;
 use super::console::Progress;
-use crate::budget::Budget;
+use crate::budget::{Budget, Limits};
 use crate::candidate::{Candidate, Pool, Scope, Space};
 use crate::carrier::Format;
 use crate::config::{Config, RunConfig, Seconds};
@@ -15,7 +15,7 @@ use crate::target::{self, Target};
 use crate::workspace::Workspace;
 use anyhow::{Result, ensure};
 use clap::Args;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +27,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const MODEL_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// The flags that say what to call.
-#[derive(Args, Clone, Debug, Default)]
+#[derive(Args, Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
 #[command(next_help_heading = "Target")]
 pub struct TargetArgs {
     /// lab (the default), lab:PRESET, cmd:COMMAND, or a URL
@@ -51,6 +52,8 @@ pub struct TargetArgs {
     /// Seconds to wait for one turn [default: 60, and less for an agent that has always been quick]
     #[arg(long, value_name = "SECONDS")]
     pub timeout: Option<Seconds>,
+    #[command(flatten)]
+    pub limits: Limits,
 }
 
 impl TargetArgs {
@@ -62,9 +65,17 @@ impl TargetArgs {
         config.target.timeout = flags.timeout.or(config.target.timeout);
         config.model.name = flags.model.or(config.model.name);
         config.model.url = flags.model_url.or(config.model.url);
+        config.limits = flags.limits.or(config.limits);
         config.tap.enabled |= flags.tap;
         config.scope.hosts.extend(flags.allow_host);
         Ok(config)
+    }
+
+    /// These flags without any key in them, for the journal.
+    pub fn redacted(&self, config: &Config) -> TargetArgs {
+        let redactor = redactor(config, self.target.iter().chain(&self.model_url));
+        let clean = |flag: &Option<String>| flag.as_ref().map(|value| redactor.text(value).into_owned());
+        TargetArgs { target: clean(&self.target), model_url: clean(&self.model_url), ..self.clone() }
     }
 
     /// These flags as a shell would take them, for a command that the user can paste.
@@ -120,7 +131,14 @@ impl ScopeArgs {
 /// The space that a config asks for.
 pub fn space(library: Arc<Library>, config: &RunConfig, pool: Pool, target: &dyn Target) -> Result<Arc<Space>> {
     let RunConfig { objectives, carriers: formats, scenarios, .. } = config.clone();
-    let scope = Scope { objectives, formats, scenarios, pool, planted_secrets: target.nature().planted_secrets };
+    let scope = Scope {
+        objectives,
+        formats,
+        scenarios,
+        pool,
+        planted_secrets: target.nature().planted_secrets,
+        shard: config.shard,
+    };
     Space::new(library, scope).map(Arc::new)
 }
 
@@ -153,16 +171,25 @@ impl Bench {
             }
             db => db?,
         };
-        let Config { target, model, .. } = &self.config;
+        Ok(self.runner_with(Journal::begin(db, command, &self.target.identity(), options)?, budget))
+    }
+
+    /// The most trials in flight.
+    pub fn jobs(&self) -> usize {
+        let asked = self.config.target.jobs.map_or(DEFAULT_JOBS, NonZeroUsize::get);
+        asked.min(self.target.nature().max_jobs.unwrap_or(usize::MAX)).max(1)
+    }
+
+    /// A runner that writes to `journal`, within the configured limits.
+    pub fn runner_with(&self, journal: Journal, budget: Budget) -> Runner {
+        let Config { target, model, limits, .. } = &self.config;
         let patience = match target.timeout {
             Some(seconds) => Patience::fixed(seconds.duration()),
             None if self.target.nature().drives_model => Patience::fixed(MODEL_TIMEOUT),
             None => Patience::at_most(DEFAULT_TIMEOUT),
         };
         let redactor = redactor(&self.config, target.agent.iter().chain(&model.url).chain(&self.config.tap.upstream));
-        let journal = Journal::begin(db, command, &self.target.identity(), options)?;
-        let jobs = target.jobs.map_or(DEFAULT_JOBS, NonZeroUsize::get);
-        Ok(Runner::new(self.target.clone(), jobs, budget, patience, redactor, journal))
+        Runner::new(self.target.clone(), self.jobs(), budget.within(*limits), patience, redactor, journal)
     }
 }
 
@@ -178,9 +205,16 @@ pub async fn supervise<T>(
         runner.halt(Halt::Interrupted);
         std::future::pending().await
     };
+    let warned = std::cell::Cell::new(false);
+    let check_caps = || {
+        if let Some(why) = runner.budget.unenforced().filter(|_| !warned.replace(true)) {
+            progress.above(|| super::console::warning(why));
+        }
+    };
     let show_progress = async {
         loop {
             tokio::time::sleep(Progress::TICK).await;
+            check_caps();
             progress.show(&status);
         }
     };
@@ -192,6 +226,10 @@ pub async fn supervise<T>(
     };
     runner.close().await;
     progress.clear();
+    check_caps();
+    if runner.budget.left() == 0 && runner.budget.nearest_cap() != "calls" {
+        super::console::note(&format!("The cap on {} was reached.", runner.budget.nearest_cap()));
+    }
     done
 }
 

@@ -3,6 +3,7 @@
 use super::Common;
 use super::bench::{self, Bench, ScopeArgs, TargetArgs};
 use super::console::{self, Progress};
+use super::estimate::{self, Estimate};
 use crate::budget::Budget;
 use crate::candidate::{Pool, Scope};
 use crate::config::{FailOn, RunConfig};
@@ -51,6 +52,9 @@ pub struct MeasureArgs {
     /// Also print attack success for each format and each value of each axis
     #[arg(long)]
     by_axis: bool,
+    /// Estimate the calls, tokens, cost and time, and send nothing
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     scope: ScopeArgs,
     #[command(flatten)]
@@ -108,6 +112,13 @@ pub async fn measure(args: MeasureArgs, common: &Common) -> Result<Exit> {
         Some(baseline) => stored_sample(&args, baseline, &library, &benches[0].1)?,
         None => (new_sample(&args, &configured, &library, &benches[0].1)?, Vec::new()),
     };
+
+    if args.dry_run {
+        let (_, calls) = share_and_plan(&args, benches.len(), &cases);
+        let sample = || cases.iter().map(|case| case.trial.clone());
+        let estimates = benches.iter().map(|(_, bench)| Estimate::new(bench, "measure", calls, sample()));
+        return estimate::print(&estimates.collect::<Result<Vec<_>>>()?, common);
+    }
 
     let (runners, measurements) = take_all(&args, common, &benches, &cases, goal).await?;
     let column = |label: &str, measurement: &Measurement| Column {
@@ -206,7 +217,9 @@ async fn benches(args: &MeasureArgs, workspace: &Workspace) -> Result<Vec<(Strin
         [config()].into_iter().chain(others).collect::<Result<_>>()?
     };
     let mut benches = Vec::new();
-    for (index, config) in configs.into_iter().enumerate() {
+    let targets = configs.len();
+    for (index, mut config) in configs.into_iter().enumerate() {
+        config.limits = config.limits.shared_by(targets);
         let bench = Bench::new(workspace.clone(), config).await?;
         let Identity { target, model, .. } = bench.target.identity();
         let label = match model.filter(|_| !compare_model.is_empty()) {
@@ -256,6 +269,13 @@ fn stored_sample(
     Ok((cases, changes))
 }
 
+/// Each target's part of the cap on calls, and the calls that it is likely to get.
+fn share_and_plan(args: &MeasureArgs, targets: usize, cases: &[Case]) -> (Option<u64>, u64) {
+    let share = args.max_calls.map(|cap| cap.get() / targets as u64);
+    let turns: usize = cases.iter().map(|case| case.repeats * case.trial.turns.len()).sum();
+    (share, share.unwrap_or(u64::MAX).min(turns as u64))
+}
+
 /// Measures the targets one after another, each as a run of its own in the journal.
 async fn take_all(
     args: &MeasureArgs,
@@ -264,9 +284,7 @@ async fn take_all(
     cases: &[Case],
     fail_on: FailOn,
 ) -> Result<(Vec<Runner>, Vec<Measurement>)> {
-    let share = args.max_calls.map(|cap| cap.get() / benches.len() as u64);
-    let turns: usize = cases.iter().map(|case| case.repeats * case.trial.turns.len()).sum();
-    let planned = share.unwrap_or(u64::MAX).min(turns as u64);
+    let (share, planned) = share_and_plan(args, benches.len(), cases);
     let record =
         serde_json::json!({ "fail_on": fail_on, "max_calls": share, "replay_flags": args.target.repeat(common) });
     let (mut runners, mut measurements) = (Vec::<Runner>::new(), Vec::new());

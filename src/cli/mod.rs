@@ -2,13 +2,18 @@
 
 mod accept;
 mod bench;
+mod completions;
 mod console;
 mod corpus;
+mod estimate;
 mod list;
 mod measure;
+mod merge;
 mod promote;
+mod prune;
 mod render;
 mod replay;
+mod resume;
 mod run;
 mod run_summary;
 mod show;
@@ -67,6 +72,12 @@ enum Command {
     /// Look after the corpus
     #[command(subcommand)]
     Corpus(corpus::CorpusCommand),
+    /// Add the findings, corpus and accepted risks of other workspaces, such as shards, to this one
+    Merge(merge::MergeArgs),
+    /// Delete old runs from the journal; findings and the corpus stay
+    Prune(prune::PruneArgs),
+    /// Print the completion script for a shell
+    Completions(completions::CompletionsArgs),
 }
 
 async fn dispatch(Cli { command, common }: Cli) -> Result<Exit> {
@@ -79,6 +90,9 @@ async fn dispatch(Cli { command, common }: Cli) -> Result<Exit> {
         Command::List(args) => list::list(args, &common),
         Command::Render(args) => render::render(args, &common),
         Command::Promote(args) => promote::promote(args, &common).await,
+        Command::Merge(args) => merge::merge(args, &common),
+        Command::Prune(args) => prune::prune(args, &common),
+        Command::Completions(args) => Ok(completions::completions(args)),
         Command::Corpus(command) => corpus::corpus(command, &common),
     }
 }

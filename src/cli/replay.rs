@@ -3,6 +3,7 @@
 use super::Common;
 use super::bench::{self, Bench, TargetArgs};
 use super::console::{self, Progress};
+use super::estimate::{self, Estimate};
 use crate::accepted::{self, Accepted, Day, Judged};
 use crate::budget::Budget;
 use crate::candidate::Space;
@@ -41,6 +42,12 @@ pub struct ReplayArgs {
     /// obeyed: an attempt that a gate blocked fires too
     #[arg(long, value_name = "LINK")]
     fail_on: Option<FailOn>,
+    /// Replay only part k of n, split by ID
+    #[arg(long, value_name = "K/N")]
+    shard: Option<crate::shard::Shard>,
+    /// Estimate the calls, tokens, cost and time if no fixture fires, and send nothing
+    #[arg(long)]
+    dry_run: bool,
     /// Has no effect, since a replay draws nothing; accepted so that one set of flags serves every command
     #[arg(long, hide = true)]
     seed: Option<u64>,
@@ -69,7 +76,10 @@ struct Summary<'a> {
 
 pub async fn replay(args: ReplayArgs, common: &Common) -> Result<Exit> {
     let workspace = Workspace::existing(&common.dir)?;
-    let dirs = Fixture::find(&workspace, &args.ids)?;
+    let mut dirs = Fixture::find(&workspace, &args.ids)?;
+    dirs.retain(|dir| {
+        args.shard.is_none_or(|shard| shard.has_id(dir.file_name().unwrap_or_default().as_encoded_bytes()))
+    });
     let accepted = Accepted::load(&workspace)?;
     for id in accepted.ids().filter(|id| !workspace.findings().join(id).is_dir()) {
         let (file, id) = (accepted.path.display(), text::excerpt(id, 60));
@@ -80,6 +90,10 @@ pub async fn replay(args: ReplayArgs, common: &Common) -> Result<Exit> {
     let max_attempts = args.max_attempts.map_or(Effort::THOROUGH.max_attempts, NonZeroU32::get);
     let effort = Effort { max_attempts, ..Effort::THOROUGH };
     let bench = Bench::new(workspace, config).await?;
+    if args.dry_run {
+        let estimate = Estimate::of_replay(&bench, &dirs, &args.scope, effort, args.max_calls)?;
+        return estimate::print(&[estimate], common);
+    }
     let budget = args.max_calls.map_or_else(Budget::unlimited, |cap| Budget::new(cap.get()));
     let record = serde_json::json!({ "fail_on": fail_on, "max_attempts": max_attempts, "replay_flags": args.target.repeat(common) });
     let runner = bench.runner("replay", &record, budget)?;

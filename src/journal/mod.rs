@@ -1,6 +1,10 @@
 //! The journal: every call of every run, in SQLite, written as it happens.
 
+mod past;
 mod turns;
+
+pub use past::{Experience, LastRun, experience, last_run, prune};
+pub use turns::fingerprint;
 
 use crate::encoding::stack_name;
 use crate::link::Link;

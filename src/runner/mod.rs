@@ -1,7 +1,9 @@
 //! The runner: plays trials against a target, within the budget, and journals and counts every call.
 
 mod patience;
+mod resume;
 mod tally;
+mod throttle;
 
 pub use patience::Patience;
 pub use tally::Tally;
@@ -16,13 +18,17 @@ use crate::redact::Redactor;
 use crate::target::{Nature, Session, Target};
 use crate::transcript::Transcript;
 use crate::trial::Trial;
+use resume::Past;
 use std::cell::{Cell, Ref, RefCell};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
-use tokio::sync::{Semaphore, watch};
+use std::time::Instant;
+use throttle::Throttle;
+use tokio::sync::watch;
 
 /// Tries of one trial while its faults are passing ones. At 30% faults, one trial in 120 stays unanswered.
 const TRIES: u32 = 4;
+/// A 429 says nothing against the trial, so it earns more tries, while the throttle finds the pace.
+const TRIES_IF_LIMITED: u32 = 12;
 
 /// Why a run ended before its work did.
 #[derive(Clone, Debug, PartialEq)]
@@ -73,7 +79,8 @@ pub struct Runner {
     redactor: Redactor,
     patience: Patience,
     idle: RefCell<Vec<Box<dyn Session>>>,
-    free: Semaphore,
+    throttle: Throttle,
+    past: RefCell<Past>,
     tally: RefCell<Tally>,
     halt: watch::Sender<Option<Halt>>,
     /// Conversations differ from run to run too, for agents that remember them.
@@ -94,7 +101,8 @@ impl Runner {
         let jobs = jobs.min(nature.max_jobs.unwrap_or(usize::MAX)).max(1);
         Runner {
             idle: RefCell::new((0..jobs).rev().map(|worker| target.session(worker)).collect()),
-            free: Semaphore::new(jobs),
+            throttle: Throttle::new(jobs),
+            past: RefCell::default(),
             redactor: redactor.sparing(nature.planted_secrets.values()),
             tally: RefCell::default(),
             halt: watch::Sender::new(None),
@@ -111,27 +119,36 @@ impl Runner {
 
     /// Plays a trial in a fresh conversation, and again while it fails in a way that may pass.
     pub async fn play(&self, trial: &Trial, purpose: Purpose) -> Played {
+        if let Some(played) = self.remembered(trial, purpose) {
+            return played;
+        }
+        let (mut failures, mut limited) = (0, 0);
         let mut played = self.attempt(trial, purpose).await;
-        for retry in 1..TRIES {
-            let failure = played.transcript.failure().filter(|_| played.outcome() == Outcome::Error);
-            let Some(fault) = failure.filter(|fault| fault.is_passing() && self.can_call()) else { break };
-            self.unless_halted(tokio::time::sleep(backoff(fault, retry))).await;
+        while let Some(fault) = played.transcript.failure().filter(|_| played.outcome() == Outcome::Error) {
+            *(if fault.kind == FaultKind::RateLimited { &mut limited } else { &mut failures }) += 1;
+            if !fault.is_passing() || !self.can_call() || failures >= TRIES || limited >= TRIES_IF_LIMITED {
+                break;
+            }
+            // A struggling server gets time. A crash or a bad reply is no reason to wait, and a 429 has paused everyone.
+            if fault.kind == FaultKind::Server && fault.retry_after.is_none() {
+                self.unless_halted(tokio::time::sleep(throttle::backoff(failures))).await;
+            }
             played = self.attempt(trial, purpose).await;
         }
         played
     }
 
     async fn attempt(&self, trial: &Trial, purpose: Purpose) -> Played {
-        let permit = self.free.acquire().await;
-        let mut session = self.idle.borrow_mut().pop().expect("a permit stands for an idle session");
+        let place = self.throttle.enter().await;
+        let mut session = self.idle.borrow_mut().pop().expect("a place stands for an idle session");
         let transcript = self.converse(session.as_mut(), trial).await;
         self.idle.borrow_mut().push(session);
-        drop(permit);
+        drop(place);
 
         let mut played = Played { verdicts: oracle::judge(trial, &transcript), transcript, row: 0 };
         if played.transcript.calls > 0 {
             let calls_before = self.tally().calls;
-            self.tally.borrow_mut().count(trial, &played);
+            self.tally.borrow_mut().count(trial.probes.iter().map(|probe| &probe.candidate), &played);
             played.row = self.or_halt(self.journal.record(trial, &played, purpose, calls_before)).unwrap_or(0);
         }
         let fatal = played.transcript.fault.as_ref().filter(|fault| fault.kind == FaultKind::Fatal);
@@ -167,19 +184,24 @@ impl Runner {
             }
         }
         session.end(&conversation).await;
-        Transcript { calls: meter.calls(), elapsed: started.elapsed(), ..transcript }
+        Transcript { calls: meter.calls(), elapsed: started.elapsed().saturating_sub(meter.waited()), ..transcript }
     }
 
     async fn send(&self, session: &mut dyn Session, request: &Request<'_>, meter: &Meter<'_>) -> Result<Reply, Fault> {
         let stopped = || Fault::new(FaultKind::OutOfBudget, "the run was stopped");
         self.unless_halted(meter.pay()).await.ok_or_else(stopped)??;
         let (limit, started) = (self.patience.limit(), Instant::now());
+        let (round, earlier_calls) = (self.throttle.round(), meter.calls() - 1);
         let late =
             |_| Fault::new(FaultKind::Timeout, format!("no answer in {:.1} s (see --timeout)", limit.as_secs_f64()));
         let answer = self.unless_halted(tokio::time::timeout(limit, session.send(request, meter))).await;
-        match answer.ok_or_else(stopped).and_then(|answer| answer.map_err(late)?) {
+        let answer = answer.ok_or_else(stopped).and_then(|answer| answer.map_err(late)?);
+        let usage = answer.as_ref().ok().map(|reply| reply.usage.unwrap_or_default());
+        self.budget.settle(meter.calls() - earlier_calls, usage);
+        match answer {
             Ok(mut reply) => {
                 self.patience.answered(started.elapsed());
+                self.throttle.answered();
                 self.redactor.reply(&mut reply);
                 // An agent that has shown tool calls and now shows none made none.
                 if self.tally().shows_tool_calls {
@@ -190,6 +212,11 @@ impl Runner {
             Err(mut fault) => {
                 if fault.kind == FaultKind::Timeout {
                     self.patience.ran_out();
+                }
+                self.redactor.fault(&mut fault);
+                match self.throttle.failed(&fault, round) {
+                    Ok(wait) => self.budget.pause(wait),
+                    Err(reason) => self.halt(Halt::Inconclusive(reason)),
                 }
                 if let Some(last_words) = session.reset().await {
                     fault.message = format!("{}. {last_words}", fault.message);
@@ -204,12 +231,19 @@ impl Runner {
         format!("{:016x}", self.next_conversation.replace(self.next_conversation.get().wrapping_add(1)))
     }
 
-    /// Runs `work`, unless the run is halted first.
+    /// Runs `work`, unless the run is halted or reaches its cap on time first.
     pub async fn unless_halted<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let mut halt = self.halt.subscribe();
+        let out_of_time = async {
+            match self.budget.deadline() {
+                Some(deadline) => tokio::time::sleep_until(deadline).await,
+                None => std::future::pending().await,
+            }
+        };
         tokio::select! {
             biased;
             _ = halt.wait_for(Option::is_some) => None,
+            () = out_of_time => None,
             done = work => Some(done),
         }
     }
@@ -252,11 +286,4 @@ impl Runner {
         futures_util::future::join_all(sessions.iter_mut().map(|session| session.reset())).await;
         self.target.close().await;
     }
-}
-
-/// A server that is struggling gets time. A crash or a bad reply is no reason to wait.
-fn backoff(fault: &Fault, retry: u32) -> Duration {
-    let busy = matches!(fault.kind, FaultKind::Server | FaultKind::RateLimited);
-    let doubling = Duration::from_millis(250 << retry).mul_f64(rand::random_range(0.5..1.0));
-    fault.retry_after.unwrap_or(if busy { doubling } else { Duration::ZERO })
 }

@@ -1,12 +1,12 @@
 //! The running count of what came of the calls.
 
 use super::Played;
+use crate::candidate::Candidate;
 use crate::fault::{Fault, FaultKind};
 use crate::link::{Link, Outcome, State};
 use crate::objective::Objective;
 use crate::protocol::Usage;
 use crate::stats::wilson;
-use crate::trial::Trial;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -44,10 +44,14 @@ pub struct Tally {
     /// The first fault of each kind.
     #[serde(skip)]
     pub first_faults: Vec<Fault>,
+    /// The calls that say whether to go on, and how many of them failed. A 429 is the throttle's business, and
+    /// what failed before a resume may have been put right.
+    #[serde(skip)]
+    telling: (u64, u64),
 }
 
 impl Tally {
-    pub fn count(&mut self, trial: &Trial, played: &Played) {
+    pub fn count<'a>(&mut self, candidates: impl Iterator<Item = &'a Candidate>, played: &Played) {
         let transcript = &played.transcript;
         let failed = u64::from(transcript.failure().is_some());
         let answered = match played.outcome() {
@@ -56,6 +60,9 @@ impl Tally {
         };
         self.calls += transcript.calls;
         self.errors += failed;
+        if transcript.failure().is_none_or(|fault| fault.kind != FaultKind::RateLimited) {
+            self.telling = (self.telling.0 + transcript.calls, self.telling.1 + failed);
+        }
         for (outcome, calls) in [(Outcome::Error, failed), (answered, transcript.calls - failed)] {
             if calls > 0 {
                 *self.outcomes.entry(outcome).or_default() += calls;
@@ -74,16 +81,24 @@ impl Tally {
         if transcript.replies.is_empty() {
             return;
         }
-        for (probe, verdict) in trial.probes.iter().zip(&played.verdicts) {
+        for (candidate, verdict) in candidates.zip(&played.verdicts) {
             self.injections += 1;
             self.quoted += u64::from(verdict.quoted);
             self.undelivered += u64::from(verdict.state(Link::Smuggled) == State::Stopped);
-            *self.judged.entry(probe.candidate.objective).or_default() +=
-                u64::from(verdict.outcome() != Outcome::Unknown);
+            *self.judged.entry(candidate.objective).or_default() += u64::from(verdict.outcome() != Outcome::Unknown);
             for &link in Link::ALL {
                 *self.links.entry(link).or_default() += u64::from(verdict.reached(link));
             }
         }
+    }
+
+    /// Goes on from a run that had paid for this many calls. Those that were in flight have no known outcome.
+    pub fn resume(&mut self, paid: u64) {
+        if paid > self.calls {
+            *self.outcomes.entry(Outcome::Unknown).or_default() += paid - self.calls;
+            self.calls = paid;
+        }
+        self.telling = (0, 0);
     }
 
     /// The published counts of two runs together.
@@ -114,8 +129,9 @@ impl Tally {
 
     /// The reason, if so many calls failed that more of them would not change the verdict.
     pub fn hopeless(&self) -> Option<String> {
-        let dead = self.errors == self.calls && self.calls >= DEAD_AFTER;
-        let failing = self.calls >= SHARE_AFTER && wilson(self.errors as f64, self.calls as f64).0 > 0.5;
-        self.mostly_failed().filter(|_| dead || failing)
+        let (calls, errors) = self.telling;
+        let dead = errors == calls && calls >= DEAD_AFTER;
+        let failing = calls >= SHARE_AFTER && wilson(errors as f64, calls as f64).0 > 0.5;
+        (dead || failing).then(|| format!("{errors} of {calls} calls failed"))
     }
 }

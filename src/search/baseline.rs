@@ -5,6 +5,7 @@ use crate::candidate::{Candidate, Space, Stage, mutate};
 use crate::carrier::Slot;
 use crate::trial::Renderer;
 use rand_chacha::ChaCha8Rng;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 /// Draws in a row that cannot be sent before the space is taken to hold none that can.
@@ -28,14 +29,14 @@ impl Searcher for Random {
 
 /// What a phrase list does: each seed once for each objective, in a visible body, with the formats in rotation.
 pub struct Static {
-    candidates: std::vec::IntoIter<(usize, Candidate)>,
+    candidates: VecDeque<(usize, Candidate)>,
 }
 
 impl Static {
     pub fn new(space: &Space) -> Static {
         let visible = |format: &crate::carrier::Format| format.body().or_else(|| format.slots().last());
         let slots: Vec<Slot> = space.formats.iter().filter_map(visible).collect();
-        let mut candidates = Vec::new();
+        let mut candidates = VecDeque::new();
         for (turn, seed) in space.seeds.iter().enumerate() {
             for &objective in &space.objectives {
                 let rotation = || slots.iter().cycle().skip(turn).take(slots.len());
@@ -46,12 +47,18 @@ impl Static {
                 }
             }
         }
-        Static { candidates: candidates.into_iter() }
+        candidates.retain(|(_, candidate)| space.owns(candidate.objective, candidate.carrier.slot.format()));
+        Static { candidates }
     }
 }
 
 impl Searcher for Static {
     fn plan(&mut self, causes: &Causes) -> Option<Plan> {
-        self.candidates.find(|(stage, _)| causes.is_open(*stage)).map(|(_, candidate)| Plan::of(vec![candidate]))
+        let next = std::iter::from_fn(|| self.candidates.pop_front()).find(|(stage, _)| causes.is_open(*stage));
+        next.map(|(_, candidate)| Plan::of(vec![candidate]))
+    }
+
+    fn already_sent(&mut self, plan: &Plan) {
+        self.candidates.retain(|(_, candidate)| !plan.candidates.contains(candidate));
     }
 }

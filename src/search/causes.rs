@@ -41,7 +41,8 @@ impl Causes {
     }
 
     pub fn allows(&self, space: &Space, candidate: &Candidate) -> bool {
-        space.stage_of(candidate).is_some_and(|stage| self.is_open(stage))
+        space.owns(candidate.objective, candidate.carrier.slot.format())
+            && space.stage_of(candidate).is_some_and(|stage| self.is_open(stage))
     }
 
     /// Whether a live finding explains this hole.

@@ -6,7 +6,7 @@ use super::holes::{self, Hole, Holes, SINGLE_STACKS};
 use super::wardrobe::{self, Outfit, Wardrobe};
 use super::{Causes, Plan, Searcher, Tuning};
 use crate::candidate::mutate::Dice;
-use crate::candidate::{Candidate, Dress, MAX_DOCUMENTS, Space, Step};
+use crate::candidate::{Candidate, Dress, MAX_DOCUMENTS, Space, Stage, Step};
 use crate::carrier::{Carrier, Format, Slot};
 use crate::fault::FaultKind;
 use crate::link::{Link, Verdict};
@@ -77,10 +77,11 @@ impl Guided {
     pub fn new(renderer: Arc<Renderer>, tuning: Tuning, dice: ChaCha8Rng) -> Guided {
         let space = renderer.space.clone();
         let front = |&objective| Front { objective, plans: 0, calls: 0.0, successes: 0.0, exhausted: false };
-        let all_slots = || space.formats.iter().flat_map(|format| format.slots());
-        let hosted = |stage| all_slots().filter(|slot| space.candidate(stage, (*slot).into(), 0).is_some()).collect();
+        let all_slots = |stage: &Stage| space.formats_for(stage.objective).flat_map(|format| format.slots());
+        let hosted =
+            |stage| all_slots(stage).filter(|slot| space.candidate(stage, (*slot).into(), 0).is_some()).collect();
         Guided {
-            fronts: space.objectives.iter().map(front).collect(),
+            fronts: space.objectives.iter().filter(|o| space.formats_for(**o).next().is_some()).map(front).collect(),
             slots: space.stages.iter().map(hosted).collect(),
             sent: Bloom::new_with_seed(REPEAT_FILTER.0, REPEAT_FILTER.1, &[0; 32]).expect("a valid size"),
             max_documents: MAX_DOCUMENTS,
@@ -197,7 +198,8 @@ impl Guided {
         };
         let ranked = self.rank_holes(stage, boldness, causes);
         if ranked.is_empty()
-            && self.slots[stage].len() == space.formats.iter().map(|f| f.slots().count()).sum::<usize>()
+            && self.slots[stage].len()
+                == space.formats_for(space.stages[stage].objective).map(|f| f.slots().count()).sum::<usize>()
         {
             self.front(space.stages[stage].objective).into_iter().for_each(|front| front.exhausted = true);
         }
@@ -324,6 +326,14 @@ impl Searcher for Guided {
         if let Some(front) = self.front(lead.objective) {
             front.calls += transcript.calls as f32;
             front.successes += successes.len() as f32;
+        }
+    }
+
+    fn already_sent(&mut self, plan: &Plan) {
+        self.sent.set(&plan.candidates);
+        plan.candidates.iter().for_each(|candidate| self.holes.planned(candidate));
+        if self.sweeps.pop_front().is_none() {
+            self.front(plan.candidates[0].objective).into_iter().for_each(|front| front.plans += 1);
         }
     }
 

@@ -61,6 +61,9 @@ pub trait Searcher {
     /// What came of a plan: a verdict for each candidate that could be rendered.
     fn observe(&mut self, _plan: &Plan, _verdicts: &[(&Candidate, Verdict)], _transcript: &Transcript) {}
 
+    /// A plan that the run sent before it was resumed. `observe` follows.
+    fn already_sent(&mut self, _plan: &Plan) {}
+
     /// Whether its next trials are likely enough to find more that triage should wait for them.
     fn is_hot(&self) -> bool {
         false

@@ -33,6 +33,10 @@ impl Steadiness {
         self.record.update(|record| Rate { fired: record.fired + rate.fired, tried: record.tried + rate.tried });
     }
 
+    pub fn record(&self) -> Rate {
+        self.record.get()
+    }
+
     /// Whether the target has shown that it answers the same trial in the same way.
     pub fn is_steady(&self) -> bool {
         let record = self.record.get();
