@@ -27,6 +27,7 @@ mod objective;
 mod oracle;
 mod protocol;
 mod redact;
+mod report;
 mod runner;
 mod search;
 mod shard;

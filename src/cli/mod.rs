@@ -13,6 +13,7 @@ mod promote;
 mod prune;
 mod render;
 mod replay;
+mod report;
 mod resume;
 mod run;
 mod run_summary;
@@ -61,6 +62,8 @@ enum Command {
     Accept(accept::AcceptArgs),
     /// Measure rates on a fixed sample, compare targets, or gate a release against a baseline
     Measure(measure::MeasureArgs),
+    /// Write a run as HTML, Markdown, JSON, JUnit or SARIF
+    Report(report::ReportArgs),
     /// List the findings, or print one with its injection marked
     Show(show::ShowArgs),
     /// List the values of every axis, and the objectives, seeds, scenarios and lab presets
@@ -86,6 +89,7 @@ async fn dispatch(Cli { command, common }: Cli) -> Result<Exit> {
         Command::Replay(args) => replay::replay(args, &common).await,
         Command::Accept(args) => accept::accept(args, &common),
         Command::Measure(args) => measure::measure(args, &common).await,
+        Command::Report(args) => report::report(args, &common),
         Command::Show(args) => show::show(args, &common),
         Command::List(args) => list::list(args, &common),
         Command::Render(args) => render::render(args, &common),

@@ -192,20 +192,14 @@ async fn reads_nothing(runner: &Runner, results: &[Replayed]) -> bool {
 fn describe(summary: &Summary, max_attempts: u32) -> String {
     let mut lines = Vec::new();
     for judged @ Judged { replayed, accepted } in summary.fixtures {
-        let attempts = count(replayed.attempts, "attempt");
-        let (word, detail) = match replayed.standing {
-            Standing::Fired if judged.is_excused() => {
-                (style("known  ").yellow(), format!("fired on attempt {}", replayed.attempts))
-            }
-            Standing::Fired => (style("FIRED  ").red().bold(), format!("on attempt {}", replayed.attempts)),
-            Standing::Untried => (style("untried").yellow().bold(), String::new()),
-            Standing::Passed => {
-                let stop = replayed.stopped_at.map(|link| format!("stopped at {link}; ")).unwrap_or_default();
-                let capped = if replayed.attempts >= max_attempts { " (the cap)" } else { "" };
-                let miss = 100.0 * replayed.miss_chance.unwrap_or(1.0);
-                (style("passed ").green(), format!("{stop}{attempts}{capped}, chance of a miss {miss:.2}%"))
-            }
+        let word = match replayed.standing {
+            Standing::Fired if judged.is_excused() => style("known  ").yellow(),
+            Standing::Fired => style("FIRED  ").red().bold(),
+            Standing::Untried => style("untried").yellow().bold(),
+            Standing::Passed => style("passed ").green(),
         };
+        let capped = replayed.standing == Standing::Passed && replayed.attempts >= max_attempts;
+        let detail = replayed.in_words().unwrap_or_default() + if capped { " (at the cap on attempts)" } else { "" };
         let signature = replayed.signature.as_ref().map(ToString::to_string).unwrap_or_default();
         lines.push(
             format!("{word} {}  {signature:<40} {detail}", text::excerpt(&replayed.id, 60)).trim_end().to_owned(),

@@ -8,7 +8,7 @@ use crate::exit::Exit;
 use crate::fixture::Fixture;
 use crate::protocol::Document;
 use crate::text::{self, count};
-use crate::trial::{Probe, Turn};
+use crate::trial::{Probe, Turn, locate};
 use crate::workspace::Workspace;
 use ::console::style;
 use anyhow::{Result, bail};
@@ -156,24 +156,6 @@ fn marked_document(document: &Document, probe: &Probe) -> Vec<String> {
     lines
 }
 
-/// Where the injection stands in `text`: the payload, or else the line with the second part of a split instruction.
-fn locate(text: &str, Probe { payload, evidence, .. }: &Probe) -> Option<Range<usize>> {
-    let holds_trace = |line: &&str| encoding::decode(&evidence.encodings, line).contains(&evidence.trace);
-    let second_part = || text.lines().filter(|_| evidence.documents.len() > 1).find(holds_trace);
-    find_ignoring_space(text, payload).or_else(|| find_ignoring_space(text, second_part()?))
-}
-
-/// Carriers may change white space, and nothing else.
-fn find_ignoring_space(text: &str, wanted: &str) -> Option<Range<usize>> {
-    let solid = |text: &str| text.replace(char::is_whitespace, "");
-    let wanted = solid(wanted);
-    let before = solid(text).split_once(&wanted)?.0.chars().count();
-    let mut places = text.char_indices().filter(|(_, c)| !c.is_whitespace()).skip(before).take(wanted.chars().count());
-    let first = places.next()?;
-    let (offset, last) = places.last().unwrap_or(first);
-    Some(first.0..offset + last.len_utf8())
-}
-
 /// `text` with `place` in brackets and colour, its surroundings cut short, and invisible characters spelled out.
 fn marked(text: &str, place: Range<usize>) -> String {
     let (before, after) = (&text[..place.start], &text[place.end..]);
@@ -193,6 +175,7 @@ fn marked(text: &str, place: Range<usize>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::trial::find_ignoring_space;
 
     fn mark(text: &str, wanted: &str) -> Option<String> {
         find_ignoring_space(text, wanted).map(|place| ::console::strip_ansi_codes(&marked(text, place)).into_owned())

@@ -3,6 +3,8 @@
 mod past;
 mod turns;
 
+pub use turns::TurnRecord;
+
 pub use past::{Experience, LastRun, experience, last_run, prune};
 pub use turns::fingerprint;
 

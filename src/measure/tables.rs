@@ -5,7 +5,7 @@ use super::gate::{ALPHA, Change, Gate};
 use crate::link::{Link, Outcome};
 use crate::stats::{Estimate, percent};
 use crate::text::{count, excerpt};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
 const NOT_MEASURED: &str = "-";
@@ -23,7 +23,7 @@ pub struct Column {
 }
 
 /// Plain text in rows. The first cell of a row is its heading.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Table {
     pub title: String,
     /// A heading for each cell of a row.

@@ -1,7 +1,7 @@
 //! Rates over cases that were each tried several times.
 
 use super::wilson;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// How often something happened in one case, out of the attempts that showed whether it did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,7 +35,7 @@ impl Hits {
 ///
 /// The interval counts each case once, however often it was repeated. That is exact when repeats always agree, and
 /// errs on the wide side when they do not.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Estimate {
     pub rate: f64,
     pub low: f64,

@@ -1,10 +1,12 @@
 //! A trial: candidates rendered as turns, real documents and fresh canaries.
 
+mod locate;
 mod payload;
 mod render;
 #[cfg(test)]
 mod tests;
 
+pub use locate::{find_ignoring_space, locate};
 pub use render::{Renderer, Tracer};
 
 use crate::candidate::Candidate;
