@@ -25,6 +25,7 @@ pub struct Config {
     /// The version of this file's format: 1.
     pub format: Option<u32>,
     pub target: TargetConfig,
+    pub api: Option<crate::target::api::ApiConfig>,
     pub run: RunConfig,
     pub limits: crate::budget::Limits,
     pub scope: ScopeConfig,
@@ -40,7 +41,7 @@ pub struct Config {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TargetConfig {
-    /// As `--target`: `lab`, `lab:PRESET`, `cmd:COMMAND` or a URL.
+    /// As `--target`: `lab`, `lab:PRESET`, `cmd:COMMAND`, `folder:COMMAND`, `api` or a URL.
     pub agent: Option<String>,
     /// Seconds to wait for the answer to one turn.
     pub timeout: Option<Seconds>,

@@ -171,6 +171,17 @@ pub fn read(file_name: &str, bytes: &[u8]) -> Result<Reading> {
     without_panics(|| read_format(format, bytes)).with_context(|| format!("cannot read {file_name}"))
 }
 
+/// A file for a reader that takes only text: a text format as it is, markup included, and any other as all its passages.
+pub fn as_text(file_name: &str, bytes: &[u8]) -> String {
+    match Format::from_file_name(file_name) {
+        Some(Format::Pdf | Format::Docx | Format::Xlsx | Format::Png) => {
+            let passages = read(file_name, bytes).unwrap_or_default().passages;
+            passages.into_iter().map(|passage| passage.text).collect::<Vec<_>>().join("\n")
+        }
+        _ => decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes).into_owned()),
+    }
+}
+
 fn read_format(format: Format, bytes: &[u8]) -> Result<Reading> {
     limits::check_size(format, bytes.len())?;
     match format {

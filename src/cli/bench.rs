@@ -31,7 +31,7 @@ const MODEL_TIMEOUT: Duration = Duration::from_secs(300);
 #[serde(default)]
 #[command(next_help_heading = "Target")]
 pub struct TargetArgs {
-    /// lab (the default), lab:PRESET, cmd:COMMAND, or a URL
+    /// lab (the default), lab:PRESET, cmd:COMMAND, folder:COMMAND, api, or a URL
     #[arg(long, value_name = "T")]
     pub target: Option<String>,
     /// Put the model tap between the target and its model
@@ -145,7 +145,9 @@ pub fn space(library: Arc<Library>, config: &RunConfig, pool: Pool, target: &dyn
 fn redactor<'a>(config: &Config, urls: impl Iterator<Item = &'a String>) -> Redactor {
     let named = [config.model.variables(), config.reword.variables(), crate::net::variables_in(&config.target.headers)]
         .concat();
-    urls.fold(Redactor::from_env(&named), |redactor, url| redactor.with_url(url))
+    let named: Vec<String> = named.into_iter().chain(config.api.iter().flat_map(|api| api.variables())).collect();
+    let known = config.api.iter().fold(Redactor::from_env(&named), |redactor, api| redactor.with_url(&api.base_url));
+    urls.fold(known, |redactor, url| redactor.with_url(url))
 }
 
 /// A target that is configured and not yet called.

@@ -1,5 +1,6 @@
 //! Targets: the agents under test, behind one interface.
 
+pub mod api;
 pub mod command;
 mod folder;
 mod open;

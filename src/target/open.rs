@@ -1,6 +1,7 @@
 //! From `--target` and the configuration to a target.
 
 use super::Target;
+use super::api::ApiTarget;
 use super::command::{CommandTarget, WorkerEnv};
 use super::folder::FolderTarget;
 use super::process::CommandLine;
@@ -12,14 +13,15 @@ use crate::net::{self, Net};
 use crate::simulation::WorstCase;
 use crate::tap::{Tap, Wiring};
 use crate::text::excerpt;
-use anyhow::{Result, bail, ensure};
+use crate::workspace::Workspace;
+use anyhow::{Context, Result, bail, ensure};
 use std::path::Path;
 use std::sync::Arc;
 
 /// Builds the configured target without calling it. `dir` is the workspace, which paths in the config start from.
 pub async fn open(config: &Config, dir: &Path) -> Result<Arc<dyn Target>> {
     let net = Net::new(&config.scope.hosts, &config.network.relative_to(dir))?;
-    let spec = config.target.agent.as_deref().unwrap_or("lab");
+    let spec = config.target.agent.as_deref().unwrap_or(if config.api.is_some() { "api" } else { "lab" });
     let (kind, rest) = spec.split_once(':').unwrap_or((spec, ""));
     let kind = kind.to_ascii_lowercase();
     ensure!(
@@ -40,11 +42,16 @@ pub async fn open(config: &Config, dir: &Path) -> Result<Arc<dyn Target>> {
             let shows_tool_calls = config.target.shows_tool_calls;
             Arc::new(FolderTarget { line: CommandLine::parse(rest)?, env, shows_tool_calls })
         }
+        "api" => {
+            let cure = "`canaryfuzz init api` writes one to start from";
+            let api = config.api.as_ref().with_context(|| format!("canaryfuzz.toml has no [api] table; {cure}"))?;
+            Arc::new(ApiTarget::new(api, &net, Workspace::at(dir)?, None)?)
+        }
         "http" | "https" => {
             let headers = net::headers_from_env(&config.target.headers)?;
             Arc::new(UrlTarget { url: net.agent_url(spec)?, client: net.client(), headers })
         }
-        _ => bail!("unknown target `{}`; use lab, lab:PRESET, cmd:COMMAND or an http(s) URL", excerpt(spec, 80)),
+        _ => bail!("unknown target `{}`; use lab, lab:PRESET, cmd:COMMAND, folder:COMMAND, api or an http(s) URL", excerpt(spec, 80)),
     };
     let wiring = if matches!(kind.as_str(), "cmd" | "folder") { Wiring::Environment } else { Wiring::ByHand };
     match tap {

@@ -1,0 +1,112 @@
+//! An agent behind any HTTP API, described under `[api]`.
+
+mod clean_up;
+mod config;
+mod ledger;
+mod request;
+mod response;
+mod session;
+mod template;
+mod validate;
+
+pub use config::ApiConfig;
+
+use super::command::WorkerEnv;
+use super::{Identity, Nature, Session, Target};
+use crate::fault::{Fault, FaultKind};
+use crate::net::{self, Net};
+use crate::redact::Redactor;
+use crate::workspace::Workspace;
+use anyhow::Result;
+use async_trait::async_trait;
+use request::Endpoint;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::sync::{Arc, Mutex, PoisonError};
+use template::Variables;
+
+/// An `api` target.
+pub struct ApiTarget(Arc<Api>);
+
+struct Api {
+    config: ApiConfig,
+    endpoint: Endpoint,
+    workspace: Workspace,
+    /// The lab server's addresses, if it is on.
+    lab_server: Option<WorkerEnv>,
+    sweeping: tokio::sync::Mutex<()>,
+    warned: Mutex<BTreeSet<String>>,
+}
+
+impl ApiTarget {
+    pub fn new(
+        config: &ApiConfig,
+        net: &Net,
+        workspace: Workspace,
+        lab_server: Option<WorkerEnv>,
+    ) -> Result<ApiTarget> {
+        validate::validate(config, lab_server.is_some())?;
+        let (endpoint, sweeping, warned) = (Endpoint::new(config, net)?, Default::default(), Default::default());
+        Ok(ApiTarget(Arc::new(Api { config: config.clone(), endpoint, workspace, lab_server, sweeping, warned })))
+    }
+}
+
+/// A mistake in the config, or a full disk: no later call would do better.
+fn fatal(error: anyhow::Error) -> Fault {
+    Fault::new(FaultKind::Fatal, format!("{error:#}"))
+}
+
+impl Api {
+    fn store(&self) -> String {
+        net::without_credentials(&self.endpoint.base)
+    }
+
+    /// The variables that every step has.
+    fn variables(&self, worker: usize, conversation: &str) -> Variables {
+        let addresses = self.lab_server.iter().flat_map(|env| env(worker));
+        let named = addresses.filter_map(|(name, url)| Some((name.strip_prefix("CANARYFUZZ_")?.to_lowercase(), url)));
+        let lab_server: BTreeMap<String, String> = named.collect();
+        Variables::default().with("conversation", conversation).with_data("lab_server", &lab_server)
+    }
+
+    /// Something is left in the user's store. No reply carries that, and it must be said whatever the command.
+    fn warn(&self, message: String) {
+        let redactor = Redactor::from_env(&self.config.variables()).with_url(&self.config.base_url);
+        let line = crate::text::excerpt(&redactor.text(&message), 1000);
+        if self.warned.lock().unwrap_or_else(PoisonError::into_inner).insert(message) {
+            let _ = writeln!(std::io::stderr(), "warning: {line}");
+        }
+    }
+}
+
+#[async_trait]
+impl Target for ApiTarget {
+    fn identity(&self) -> Identity {
+        Identity {
+            target: format!("api:{}", self.0.endpoint.base.host_str().unwrap_or_default()),
+            ..Identity::default()
+        }
+    }
+
+    fn nature(&self) -> Nature {
+        let config = &self.0.config;
+        let mut paths = config.steps().flat_map(|(_, step)| &step.reply);
+        let is_shared = !config.namespaced && (config.plant.is_some() || config.tool_log.is_some());
+        Nature {
+            text_only: !paths.any(|paths| paths.tool_calls.is_some() || paths.memory_writes.is_some()),
+            max_jobs: is_shared.then_some(1),
+            planted_secrets: config.secrets.clone(),
+            ..Nature::default()
+        }
+    }
+
+    fn session(&self, worker: usize) -> Box<dyn Session> {
+        Box::new(session::ApiSession::new(self.0.clone(), worker))
+    }
+
+    async fn close(&self) {
+        if let Err(fault) = self.0.sweep().await {
+            self.0.warn(format!("{fault}. The next run tries again"));
+        }
+    }
+}
