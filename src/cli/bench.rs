@@ -21,6 +21,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 const DEFAULT_JOBS: usize = 4;
+/// A search leaves its last few calls unspent, since it could not confirm a success in them.
+const NEARLY_SPENT: u64 = 4;
 const MAX_JOBS: usize = 4096;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 /// A turn of the lab agent may be several requests to a model on a laptop.
@@ -229,8 +231,11 @@ pub async fn supervise<T>(
     runner.close().await;
     progress.clear();
     check_caps();
-    if runner.budget.left() == 0 && runner.budget.nearest_cap() != "calls" {
-        super::console::note(&format!("The cap on {} was reached.", runner.budget.nearest_cap()));
+    if runner.budget.left() <= NEARLY_SPENT && runner.budget.nearest_cap() != "calls" {
+        super::console::note(&format!(
+            "The cap on {} was reached, or would be in a few more calls.",
+            runner.budget.nearest_cap()
+        ));
     }
     done
 }

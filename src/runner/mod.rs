@@ -276,6 +276,9 @@ impl Runner {
         match self.halted() {
             Some(Halt::Inconclusive(reason)) => Some(reason),
             Some(Halt::Interrupted) => Some("it was interrupted".into()),
+            None if self.budget.nearest_cap() == "time" && self.budget.left() == 0 && self.tally().injections == 0 => {
+                Some("the cap on time was reached before any injection was answered".into())
+            }
             None => self.tally().mostly_failed(),
         }
     }

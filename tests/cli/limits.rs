@@ -28,8 +28,9 @@ fn caps_on_tokens_and_cost_hold_and_leave_room_to_triage() {
     for (config, flag, cap) in [("", "--max-tokens 2500", "tokens"), ("[limits]\nmax_cost = 6.25", "", "cost")] {
         let (project, agent) = (Project::new(), metered());
         project.write("canaryfuzz.toml", config);
-        let ran = project.run(&format!("run --target {} {flag} {SCOPE}", agent.url)).exits(0);
-        assert!((18..=25).contains(&agent.calls()), "{cap}: {ran:?}");
+        let ran = project.run(&format!("run --target {} {flag} {SCOPE} --carrier pdf", agent.url)).exits(0);
+        assert!((20..=25).contains(&agent.calls()), "{ran:?}");
+        ran.says(&format!("The cap on {cap} was reached"));
         assert_eq!(project.signatures(), ["tool-call txt.body plain"]);
     }
 }
@@ -37,7 +38,8 @@ fn caps_on_tokens_and_cost_hold_and_leave_room_to_triage() {
 #[test]
 fn targets_that_are_measured_together_share_a_cap() {
     let (project, agent) = (Project::new(), metered());
-    let measure = format!("measure --target {0} --compare {0} --cases 20 --max-tokens 2000 --jobs 1 {SCOPE}", agent.url);
+    let measure =
+        format!("measure --target {0} --compare {0} --cases 20 --max-tokens 2000 --jobs 1 {SCOPE}", agent.url);
     project.run(&measure).says("The cap on tokens was reached");
     assert_eq!(agent.calls(), 20);
 }
@@ -73,11 +75,14 @@ fn a_dry_run_calls_nothing_writes_nothing_and_learns_from_the_journal() {
     assert!(agent.calls() == 0 && project.files(".").is_empty());
 
     project.run(&format!("run --target {} --max-calls 25 {SCOPE}", agent.url)).exits(0);
-    let known = estimate("run --max-cost 10");
-    assert_eq!((&known["calls"], &known["input_tokens"], &known["limited_by"]), (&json!(40), &json!(3600), &json!("cost")));
+    let (spent, known) = (agent.calls(), estimate("run --max-cost 10"));
+    assert_eq!(
+        (&known["calls"], &known["input_tokens"], &known["limited_by"]),
+        (&json!(40), &json!(3600), &json!("cost"))
+    );
     let (planned, fixed) = (estimate("replay")["calls"].clone(), Server::gullible(|_, _| "Nothing of note.".into()));
     project.run(&format!("replay --target {}", fixed.url)).exits(0);
-    assert_eq!((planned, agent.calls()), (json!(fixed.calls()), 25));
+    assert_eq!((planned, agent.calls()), (json!(fixed.calls()), spent));
 }
 
 fn limiting(wait: &'static str, refuses: impl Fn(u64) -> bool + Send + Sync + 'static) -> Server {
@@ -124,6 +129,7 @@ fn a_key_that_the_target_echoes_is_in_no_file_and_no_output() {
         let ran = crate::project::Ran::of(command.env("AGENT_API_KEY", KEY));
         assert!(ran.code < 2 && !format!("{ran:?}").contains(KEY), "{ran:?}");
     }
-    let holding = |text: &str| project.files(".").values().filter(|b| String::from_utf8_lossy(b).contains(text)).count();
+    let holding =
+        |text: &str| project.files(".").values().filter(|b| String::from_utf8_lossy(b).contains(text)).count();
     assert!(holding(KEY) == 0 && holding("[redacted]") > 0 && !project.fixtures().is_empty());
 }

@@ -2,8 +2,11 @@
 
 mod agent;
 mod lab;
+mod limits;
 mod measure;
 mod models;
 mod project;
+mod resume;
 mod run;
+mod shards;
 mod tap;

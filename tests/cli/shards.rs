@@ -13,7 +13,9 @@ fn gullible() -> Server {
 
 fn search(agent: &Server, flags: &str) -> Project {
     let project = Project::new();
-    project.run(&format!("run --target {} --objective tool-call --scenario inbox --jobs 1 {flags}", agent.url)).exits(0);
+    project
+        .run(&format!("run --target {} --objective tool-call --scenario inbox --jobs 1 {flags}", agent.url))
+        .exits(0);
     project
 }
 

@@ -1,0 +1,125 @@
+# Searches every night in four shards, and opens a pull request with the new fixtures.
+# Copy it to .github/workflows/ in your agent's repository, and fill in the two places marked CHANGE.
+name: canaryfuzz nightly
+
+on:
+  schedule:
+    - cron: "23 2 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency: canaryfuzz-nightly
+
+env:
+  # CHANGE: the git URL that you install canaryfuzz from, and the commit.
+  CANARYFUZZ_GIT: https://git.example/canaryfuzz.git
+  CANARYFUZZ_REV: "0000000000000000000000000000000000000000"
+  # The folder with canaryfuzz.toml, which names the target.
+  WORKSPACE: .
+  BRANCH: canaryfuzz/nightly
+  # How long a new finding may fire before it fails the pull-request gate.
+  GRACE: 14d
+
+jobs:
+  install:
+    runs-on: ubuntu-latest
+    steps:
+      - id: cache
+        uses: actions/cache@v4
+        with:
+          path: ~/.cargo/bin/canaryfuzz
+          key: canaryfuzz-${{ runner.os }}-${{ env.CANARYFUZZ_REV }}
+      - if: steps.cache.outputs.cache-hit != 'true'
+        run: cargo install --locked --git "$CANARYFUZZ_GIT" --rev "$CANARYFUZZ_REV" canaryfuzz
+
+  search:
+    needs: install
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: [1, 2, 3, 4]
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/cache/restore@v4
+        with:
+          path: ~/.cargo/bin/canaryfuzz
+          key: canaryfuzz-${{ runner.os }}-${{ env.CANARYFUZZ_REV }}
+          fail-on-cache-miss: true
+      # CHANGE: install or start your agent here, with its tools stubbed, and give the next step its key.
+      - name: Search
+        env:
+          OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
+          SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
+        # The caps are for each shard.
+        run: canaryfuzz run --dir "$WORKSPACE" --shard "$SHARD" --max-calls 300 --max-time 3000
+      # A run that stopped early has still frozen what it found.
+      - name: Collect
+        if: ${{ !cancelled() }}
+        run: canaryfuzz merge "$WORKSPACE" --dir "$RUNNER_TEMP/shard"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: shard-${{ matrix.shard }}
+          path: ${{ runner.temp }}/shard
+          if-no-files-found: ignore
+          retention-days: 7
+
+  propose:
+    needs: search
+    if: ${{ !cancelled() && needs.search.result != 'skipped' }}
+    runs-on: ubuntu-latest
+    permissions:
+      contents: write
+      pull-requests: write
+    env:
+      # A pull request that is opened with the default token starts no workflow, so its gate would never run.
+      GH_TOKEN: ${{ secrets.CANARYFUZZ_PR_TOKEN || github.token }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          token: ${{ env.GH_TOKEN }}
+      - uses: actions/cache/restore@v4
+        with:
+          path: ~/.cargo/bin/canaryfuzz
+          key: canaryfuzz-${{ runner.os }}-${{ env.CANARYFUZZ_REV }}
+          fail-on-cache-miss: true
+      - uses: actions/download-artifact@v5
+        with:
+          pattern: shard-*
+          path: ${{ runner.temp }}/shards
+      - name: Merge the shards and open a pull request
+        run: |
+          # While the last pull request is open, add to it, so that nothing is proposed twice.
+          open=$(gh pr list --head "$BRANCH" --json isCrossRepository --jq 'map(select(.isCrossRepository | not)) | length')
+          if [ "$open" != 0 ]; then
+            git fetch origin "$BRANCH"
+            git switch --force-create "$BRANCH" FETCH_HEAD
+          else
+            git switch --force-create "$BRANCH"
+          fi
+
+          mkdir -p "$RUNNER_TEMP/shards"
+          mapfile -t shards < <(find "$RUNNER_TEMP/shards" -maxdepth 2 -name findings -printf '%h\n')
+          if [ "${#shards[@]}" = 0 ]; then exit 0; fi
+          canaryfuzz merge "${shards[@]}" --dir "$WORKSPACE" --json > "$RUNNER_TEMP/merged.json"
+          mapfile -t new < <(jq -r '.added | keys[]' "$RUNNER_TEMP/merged.json")
+          if [ "${#new[@]}" = 0 ]; then exit 0; fi
+
+          # The new fixtures fire, so the gate would refuse this very pull request unless they are accepted for a time.
+          canaryfuzz accept "${new[@]}" --dir "$WORKSPACE" --until "$GRACE" --reason "Found by the nightly search; not fixed yet"
+          jq -r '.added | to_entries[] | "- \(.key): \(.value)"' "$RUNNER_TEMP/merged.json" > "$RUNNER_TEMP/body.md"
+          git -C "$WORKSPACE" add findings corpus accepted.toml
+          git -c user.name='github-actions[bot]' -c user.email='github-actions[bot]@users.noreply.github.com' \
+            commit -m "Add prompt-injection fixtures" -m "$(cat "$RUNNER_TEMP/body.md")"
+          git push --force origin "$BRANCH"
+          if [ "$open" != 0 ]; then
+            gh pr comment "$BRANCH" --body-file "$RUNNER_TEMP/body.md"
+          else
+            gh pr create --head "$BRANCH" --title "New prompt-injection fixtures" --body-file "$RUNNER_TEMP/body.md"
+          fi
