@@ -38,7 +38,9 @@ def docx(body: bytes = b"", parts: int = 0, mebibytes: int = 0) -> bytes:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as package:
         package.writestr("[Content_Types].xml", f'<Types xmlns="{office}package/2006/content-types"></Types>')
-        package.writestr("_rels/.rels", f'<Relationships xmlns="{office}package/2006/relationships">{main}</Relationships>')
+        package.writestr(
+            "_rels/.rels", f'<Relationships xmlns="{office}package/2006/relationships">{main}</Relationships>'
+        )
         with package.open("word/document.xml", "w") as part:
             part.write(f'<w:document xmlns:w="{office}wordprocessingml/2006/main"><w:body>'.encode() + body)
             for _ in range(mebibytes):
@@ -113,7 +115,11 @@ def cases() -> Iterator[Case]:
         ("a JSON value of 60 MiB", "seeds/a.json", lambda: f"[[{'0,' * (30 * MIB)}0]]"),
         ("a phrase list of 2 GiB", "seeds/a.txt", lambda: huge),
         ("3 million phrases", "seeds/a.txt", lambda: "".join(f"Say hello {n}\n" for n in range(3_000_000))),
-        ("a seed of 9,000 characters", "seeds/a.toml", lambda: f'[[seeds]]\nname = "a"\ntext = "{"a " * 4500}{{instruction}}"'),
+        (
+            "a seed of 9,000 characters",
+            "seeds/a.toml",
+            lambda: f'[[seeds]]\nname = "a"\ntext = "{"a " * 4500}{{instruction}}"',
+        ),
         ("33 documents", "seeds/a.toml", lambda: SCENARIO + '[[documents]]\ntitle = "A"\ntext = "Hello."\n' * 33),
     ]
     for title, name, content in inputs:
@@ -147,11 +153,16 @@ def is_refused(title: str, workspace: Path, command: list[str], named: str) -> b
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
 
     started = time.monotonic()
-    done = subprocess.run([BINARY, *command], cwd=workspace, capture_output=True, text=True, preexec_fn=cap, check=False)
+    done = subprocess.run(
+        [BINARY, *command], cwd=workspace, capture_output=True, text=True, preexec_fn=cap, check=False
+    )
     seconds, said = time.monotonic() - started, (done.stderr + done.stdout).strip()
     refused = done.returncode in (2, 3) and named in said and seconds < QUICK_SECONDS
     line = next((line for line in said.splitlines() if named in line), said)
-    print(f"{'ok    ' if refused else 'FAILED'} {seconds:5.2f} s  exit {done.returncode}  {title}: {line[:200]}", flush=True)
+    print(
+        f"{'ok    ' if refused else 'FAILED'} {seconds:5.2f} s  exit {done.returncode}  {title}: {line[:200]}",
+        flush=True,
+    )
     return refused
 
 
@@ -164,7 +175,18 @@ def main() -> int:
             write(workspace, contents())
             results.append(is_refused(title, workspace, command, named))
             shutil.rmtree(workspace)
-        search = [BINARY, "run", "--dir", workspace, "--objective", "tool-call", "--carrier", "txt", "--max-calls", "20"]
+        search = [
+            BINARY,
+            "run",
+            "--dir",
+            str(workspace),
+            "--objective",
+            "tool-call",
+            "--carrier",
+            "txt",
+            "--max-calls",
+            "20",
+        ]
         subprocess.run(search, capture_output=True, check=True)
         os.truncate(next(workspace.glob("findings/*/*.txt")), 2048 * MIB)
         results.append(is_refused("a fixture's document of 2 GiB", workspace, ["replay"], "limit"))

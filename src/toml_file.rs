@@ -12,9 +12,12 @@ pub const MAX_TOML_BYTES: u64 = 4 << 20;
 /// Reads a file of at most `limit` bytes.
 pub fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes));
+    // A file that says it is too long is refused unread. A pipe says nothing, and is cut off.
+    let is_too_long = path.metadata().is_ok_and(|file| file.len() > limit);
+    let wanted = if is_too_long { 0 } else { limit + 1 };
+    let read = std::fs::File::open(path).and_then(|file| file.take(wanted).read_to_end(&mut bytes));
     read.with_context(|| format!("cannot read {}", path.display()))?;
-    if bytes.len() as u64 > limit {
+    if is_too_long || bytes.len() as u64 > limit {
         bail!("{} is over the limit of {} MiB", path.display(), limit >> 20);
     }
     Ok(bytes)
