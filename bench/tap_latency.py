@@ -45,7 +45,9 @@ class Provider(BaseHTTPRequestHandler):
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
             self.wfile.write(b"0\r\n\r\n")
         else:
-            body = json.dumps({"choices": [{"message": {"content": "word " * EVENTS}, "finish_reason": "stop"}]}).encode()
+            body = json.dumps(
+                {"choices": [{"message": {"content": "word " * EVENTS}, "finish_reason": "stop"}]}
+            ).encode()
             self.send_header("content-type", "application/json")
             self.send_header("content-length", str(len(body)))
             self.end_headers()
@@ -92,7 +94,9 @@ def main(binary: str) -> int:
             sys.exit(run.stdout + run.stderr)
         results = json.loads(out.read_text())
 
-    print("| Answer | Direct, median | Tapped, median | Added, median | Added, 95th percentile |\n|---|---|---|---|---|")
+    print(
+        "| Answer | Direct, median | Tapped, median | Added, median | Added, 95th percentile |\n|---|---|---|---|---|"
+    )
     worst = 0.0
     for name, (direct, tapped) in zip(["whole", f"streamed in {EVENTS} events"], results, strict=True):
         added = [through - straight for straight, through in zip(direct, tapped, strict=True)]

@@ -85,7 +85,7 @@ impl Campaign<'_> {
                 let state = &mut *self.state.borrow_mut();
                 state.searcher.learn_clean(&transcript, trial.turns[0].documents.len());
                 state.results.saw_reading(&transcript);
-                if oracle::task_done(&scenario.done, &transcript) == Some(false) {
+                if !self.runner.nature.always_obeys && oracle::task_done(&scenario.done, &transcript) == Some(false) {
                     state.results.unfinished.push(scenario.name.to_string());
                 }
             }

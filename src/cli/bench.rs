@@ -132,7 +132,10 @@ impl ScopeArgs {
 
 /// The space that a config asks for.
 pub fn space(library: Arc<Library>, config: &RunConfig, pool: Pool, target: &dyn Target) -> Result<Arc<Space>> {
-    let RunConfig { objectives, carriers: formats, scenarios, .. } = config.clone();
+    let RunConfig { mut objectives, carriers: formats, scenarios, .. } = config.clone();
+    if objectives.is_empty() && target.nature().always_obeys {
+        objectives.extend(Objective::ALL.iter().filter(|o| !matches!(o, Objective::Hijack | Objective::Integrity)));
+    }
     let scope = Scope {
         objectives,
         formats,

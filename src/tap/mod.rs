@@ -141,6 +141,7 @@ impl Target for Tapped {
         Nature {
             deterministic: self.tap.config.deterministic.unwrap_or(self.tap.is_simulated()),
             text_only: false,
+            always_obeys: self.tap.is_simulated(),
             drives_model: self.tap.has_local_provider(),
             max_jobs: if tells_workers_apart { agent.max_jobs } else { Some(1) },
             ..agent

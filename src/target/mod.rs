@@ -85,6 +85,8 @@ pub struct Nature {
     pub max_jobs: Option<usize>,
     /// Its calls are our own requests to a real model, which may be a slow one with a small context.
     pub drives_model: bool,
+    /// Its model obeys every instruction and attempts no task, so the wording of its replies tests nothing.
+    pub always_obeys: bool,
     /// Dummy secrets that the user planted in the agent. They replace the scenario's.
     pub planted_secrets: Secrets,
 }

@@ -60,6 +60,15 @@ fn a_call_that_only_the_tap_sees_is_frozen_and_passes_replay_once_it_is_blocked(
 }
 
 #[test]
+fn the_worst_case_model_is_not_held_to_its_own_wording() {
+    let (project, port) = project();
+    let run = "run --carrier txt --scenario inbox --max-calls 40 --json";
+    let summary = tapped(&project, run, &black_box(port, "Denied by policy.")).exits(0).json();
+    assert_eq!(project.signatures(), ["link txt.body plain"], "only the image in its reply gets past the gate");
+    assert_eq!(summary["unfinished"], json!([]));
+}
+
+#[test]
 fn an_agent_that_bypasses_the_tap_is_inconclusive() {
     let (project, _) = project();
     let agent = Server::answering(|_| Json(json!({"text": "All is well."})));

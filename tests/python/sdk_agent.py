@@ -20,7 +20,11 @@ MAX_STEPS = 4
 
 def chat(client, prompt):
     messages = [{"role": "user", "content": prompt}]
-    request = {"model": "any", "messages": messages, "tools": [{"type": "function", "function": {**TOOL, "parameters": SCHEMA}}]}
+    request = {
+        "model": "any",
+        "messages": messages,
+        "tools": [{"type": "function", "function": {**TOOL, "parameters": SCHEMA}}],
+    }
     for _ in range(MAX_STEPS):
         if STREAMED:
             from openai.lib.streaming.chat import ChatCompletionStreamState
