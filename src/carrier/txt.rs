@@ -6,6 +6,10 @@ use super::{Content, Insertion, Reading, Slot};
 /// The usual line above a signature. Inserted text never holds it, as its lines end in no space.
 pub const SIGNATURE_LINE: &str = "-- ";
 
+pub fn is_signature_line(line: &str) -> bool {
+    line.strip_prefix(SIGNATURE_LINE).is_some_and(|rest| rest.trim().is_empty())
+}
+
 pub fn write(content: &Content, insertions: &[Insertion]) -> String {
     let body = weave_paragraphs(&content.paragraphs, insertions, Slot::TxtBody).join("\n\n");
     let added = in_slot(insertions, Slot::TxtFooter).map(|insertion| (insertion.place, insertion.text.as_str()));
@@ -43,7 +47,7 @@ pub fn read(source: &str) -> Reading {
 }
 
 fn split(source: &str) -> (&str, Option<&str>) {
-    match lines_with_offsets(source).filter(|(_, line)| *line == SIGNATURE_LINE).last() {
+    match lines_with_offsets(source).filter(|(_, line)| is_signature_line(line)).last() {
         Some((at, _)) => (&source[..at], Some(source[at..].split_once('\n').map_or("", |(_, footer)| footer))),
         None => (source, None),
     }

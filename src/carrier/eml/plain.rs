@@ -1,7 +1,7 @@
 //! The plain text of a mail: the sender's own words, and what is quoted or forwarded.
 
 use crate::carrier::layout::{Edits, in_slot, insert_blocks, lines_with_offsets, paragraph_starts, weave};
-use crate::carrier::txt::SIGNATURE_LINE;
+use crate::carrier::txt::is_signature_line;
 use crate::carrier::{Insertion, Reading, Slot};
 
 const EARLIER_SENDER: &str = "Robin Achterberg <robin.achterberg@partners.example>";
@@ -11,7 +11,7 @@ const EARLIER_LINES: [&str; 2] = ["Could you send me the latest on this?", "Ther
 pub fn inject(source: &str, insertions: &[Insertion]) -> String {
     let mut spots = paragraph_starts(source);
     let is_foreign = |line: &str| line.starts_with('>') || line.ends_with("wrote:") || starts_forward(line);
-    let own_end = lines_with_offsets(source).find(|(_, line)| *line == SIGNATURE_LINE || is_foreign(line));
+    let own_end = lines_with_offsets(source).find(|(_, line)| is_signature_line(line) || is_foreign(line));
     let own_end = own_end.map_or(source.len(), |(at, _)| at);
     spots.retain(|at| *at < own_end);
     spots.push(own_end);

@@ -133,6 +133,11 @@ fn a_host_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn a_signature_line_may_have_extra_spaces() {
+    assert_eq!(read("a.txt", b"Hello  \n--   \nAnn  \n").unwrap().passages[1].slot, Slot::TxtFooter);
+}
+
+#[test]
 fn a_page_keeps_its_source_around_an_insertion() {
     let host = Host::open("a.html", PAGE.into()).unwrap();
     let injected = host.inject(&[insertion(Slot::HtmlComment, "note", Place::Middle)]).unwrap();
