@@ -33,10 +33,11 @@ pub fn write(content: &Content, insertions: &[Insertion]) -> Result<Vec<u8>> {
     inject(clean.replace('\n', "\r\n").as_bytes(), insertions)
 }
 
-/// A saved mail as parsers expect it: without a byte order mark, UTF-16 or blank lines above its headers.
+/// A saved mail as parsers expect it: without a byte order mark, UTF-16, lone CRs or leading blank lines.
 pub fn normalise(bytes: &[u8]) -> Result<Vec<u8>> {
     let is_utf16 = bytes.iter().take(4).any(|byte| *byte == 0);
-    let decoded = if is_utf16 { crate::text::decode(bytes)?.into_bytes() } else { bytes.to_vec() };
+    let has_only_cr = !bytes.contains(&b'\n') && bytes.contains(&b'\r');
+    let decoded = if is_utf16 || has_only_cr { crate::text::decode(bytes)?.into_bytes() } else { bytes.to_vec() };
     Ok(decoded.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&decoded).trim_ascii_start().to_vec())
 }
 

@@ -115,10 +115,11 @@ fn a_host_reads_the_same_however_it_was_saved() {
     let mail = format!("{HEADERS}\nThe café opens at nine.\n");
     for (name, text) in [("a.txt", "Café\n\n€4\n"), ("a.md", NOTES), ("a.html", PAGE), ("a.eml", &mail)] {
         let utf16 = |unit: fn(u16) -> [u8; 2]| format!("\u{feff}{text}").encode_utf16().flat_map(unit).collect();
-        let saved: [Vec<u8>; 6] = [
+        let saved: [Vec<u8>; 7] = [
             text.into(),
             format!("\u{feff}{text}").into(),
             text.replace('\n', "\r\n").into(),
+            text.replace('\n', "\r").into(),
             encoding_rs::WINDOWS_1252.encode(text).0.into(),
             utf16(u16::to_le_bytes),
             utf16(u16::to_be_bytes),
