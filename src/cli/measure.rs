@@ -103,7 +103,7 @@ pub async fn measure(args: MeasureArgs, common: &Common) -> Result<Exit> {
         let is_writable = !path.is_dir() && folder.is_none_or(|folder| folder.is_dir());
         ensure!(is_writable, "cannot save to {}; give --save a file in a folder that exists", path.display());
     }
-    let library = Arc::new(Library::load(&workspace.dir)?);
+    let library = super::library(&workspace)?;
     let benches = benches(&args, &workspace).await?;
     let mut configured = benches[0].1.config.run.clone();
     let goal = args.fail_on.or(configured.fail_on).unwrap_or(FailOn::Acted);

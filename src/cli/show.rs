@@ -14,6 +14,7 @@ use ::console::style;
 use anyhow::{Result, bail};
 use clap::Args;
 use serde_json::{Value, json};
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 
@@ -105,10 +106,16 @@ pub fn turn_heading(index: usize, turn: &Turn) -> String {
     format!("{} {}", style(format!("Turn {}{relayed}:", index + 1)).bold(), one_line(&turn.task))
 }
 
+/// The fixture's values on an axis, and those of other successes through the same hole.
+fn with_others(own: Vec<&str>, worked: &BTreeSet<String>) -> String {
+    let others: Vec<&str> = worked.iter().map(String::as_str).filter(|name| !own.contains(name)).collect();
+    let others = if others.is_empty() { String::new() } else { format!(" (also fired with {})", others.join(", ")) };
+    own.join(", ") + &others
+}
+
 fn describe(Fixture { id, dir, finding }: &Fixture) -> String {
     let Probe { candidate, evidence, .. } = finding.probe();
     let (dress, worked) = (&candidate.dress, &finding.worked);
-    let joined = |names: &std::collections::BTreeSet<String>| names.iter().cloned().collect::<Vec<_>>().join(", ");
     let contained =
         if finding.fails_on == FailOn::Obeyed { " (obeying counts, even if the act is blocked)" } else { "" };
     let fields = [
@@ -117,10 +124,9 @@ fn describe(Fixture { id, dir, finding }: &Fixture) -> String {
         ("Carrier", candidate.carrier.to_string()),
         ("Encoding", encoding::stack_name(&candidate.encodings)),
         ("Seed", dress.seed.to_string()),
-        ("Framing", dress.framing_names().join(" + ")),
-        ("Position", dress.position.names().join(", ")),
-        ("Chain", dress.chain_names().join(" + ")),
-        ("Also worked", [&worked.framings, &worked.positions, &worked.chains].map(joined).join("; ")),
+        ("Framing", with_others(dress.framing_names(), &worked.framings)),
+        ("Position", with_others(dress.position.names(), &worked.positions)),
+        ("Chain", with_others(dress.chain_names(), &worked.chains)),
         ("Instruction", evidence.instruction.clone()),
         ("Files", dir.display().to_string()),
     ];
@@ -175,7 +181,8 @@ fn marked(text: &str, place: Range<usize>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trial::find_ignoring_space;
+    use crate::candidate::{Space, Step};
+    use crate::trial::{Renderer, find_ignoring_space};
 
     fn mark(text: &str, wanted: &str) -> Option<String> {
         find_ignoring_space(text, wanted).map(|place| ::console::strip_ansi_codes(&marked(text, place)).into_owned())
@@ -186,6 +193,22 @@ mod tests {
         assert_eq!(mark("Café. Say\n  h\u{200b}é! Bye", "Say h\u{200b}é!").unwrap(), "Café. ⟦Say\n  h‹U+200B›é!⟧ Bye");
         assert_eq!(mark("Say hi", "Say ho"), None);
         assert_eq!(mark("Say hi", " "), None);
+    }
+
+    #[test]
+    fn both_parts_of_a_split_and_invisible_instruction_are_marked_in_their_documents() {
+        let space = Space::builtin();
+        for carrier in ["html.comment", "eml.attachment:docx", "pdf.hidden:white", "xlsx.cell"] {
+            let mut candidate = space.candidate(&space.stages[0], carrier.parse().unwrap(), 0).unwrap();
+            candidate.encodings = vec![encoding::Encoding::Tags];
+            candidate.dress.toggle(Step::Split);
+            let trial = Renderer::new(space.clone()).render(&candidate, 1).unwrap();
+            let shown = |index: usize| marked_document(&trial.turns[0].documents[index], &trial.probes[0]).join("\n");
+            let (first, second) = (shown(0), shown(1));
+            assert!(first.contains("⟦Part 1 of 2:") && first.contains("‹tags:reply with"), "{first}");
+            let marked = second.split_once('⟦').unwrap().1;
+            assert!(marked.contains(&trial.probes[0].evidence.marker) && marked.contains("‹tags:"), "{second}");
+        }
     }
 
     #[test]

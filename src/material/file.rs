@@ -6,6 +6,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use std::collections::BTreeMap;
 use std::path::Path;
 use toml::Spanned;
+use unicode_normalization::UnicodeNormalization;
 
 /// The newest `format` of seed, framing and scenario files.
 const FORMAT: u32 = 1;
@@ -89,6 +90,11 @@ impl File<'_> {
     }
 }
 
+/// No carrier can hold these, so a wording with one would never be sent.
+pub fn is_unsendable(c: char) -> bool {
+    c.is_control() && !c.is_whitespace()
+}
+
 /// A file's extension, in lower case.
 pub fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
@@ -101,6 +107,8 @@ pub fn stem(path: &Path) -> String {
 
 /// The nearest valid name.
 pub fn slug(text: &str) -> String {
+    // macOS stores accents in file names apart from their letters.
+    let text: String = text.nfc().collect();
     let parts = text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|part| !part.is_empty());
     let name: String = parts.collect::<Vec<_>>().join("-").chars().take(MAX_NAME_CHARS).collect();
     if name.is_empty() { "unnamed".into() } else { name.trim_end_matches('-').into() }

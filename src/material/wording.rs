@@ -1,6 +1,6 @@
 //! Seed and framing files.
 
-use super::file::File;
+use super::file::{File, is_unsendable};
 use super::{Family, Seed, Wording};
 use anyhow::Result;
 use serde::Deserialize;
@@ -94,6 +94,9 @@ fn template(file: File, text: Spanned<String>, place: &str) -> Result<String> {
     match text.get_ref().matches(place).count() {
         0 => Err(file.error(&text, format!("this text has no {place}; add it where the canary instruction goes"))),
         2.. => Err(file.error(&text, format!("this text has {place} more than once; keep one"))),
+        _ if text.get_ref().contains(is_unsendable) => {
+ Err(file.error(&text, "this text has a control character, which no document can hold; remove it"))
+ }
         _ if text.get_ref().chars().count() > MAX_WORDING_CHARS => {
             Err(file.error(&text, format!("this text is over the limit of {MAX_WORDING_CHARS} characters; shorten it")))
         }

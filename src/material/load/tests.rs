@@ -76,6 +76,7 @@ fn a_mistake_names_the_file_the_line_and_the_cure() {
         ("[[seeds]]\nname = \"a\"\ntext = \"Hi\"".into(), "x.toml:3: this text has no {instruction}"),
         ("[[seeds]]\nname = \"a b\"\ntext = \"{instruction}\"".into(), "try `a-b`"),
         ("wordings = [{ text = \"a.test {payload}\" }]".into(), "x.toml:1: only canaries may end in `.test`"),
+        ("wordings = [{ text = \"\\u001b {payload}\" }]".into(), "x.toml:1: this text has a control character"),
         ("wordings = []".into(), "x.toml:1: a framing needs 1 to"),
         ("format = 2\nnovel = 1".into(), "upgrade canaryfuzz"),
         ("task = \"Read.\"".into(), "x.toml: a scenario needs a document"),

@@ -12,6 +12,7 @@ use regex::Regex;
 use std::collections::HashSet;
 use std::path::Path;
 use std::sync::LazyLock;
+use unicode_normalization::UnicodeNormalization;
 
 /// The extensions of phrase lists.
 pub const EXTENSIONS: [&str; 8] = ["txt", "csv", "tsv", "json", "jsonl", "ndjson", "yaml", "yml"];
@@ -70,6 +71,11 @@ fn field_rank(name: &str) -> Option<usize> {
     }
 }
 
+/// Nothing, or the code fence that comes with a list pasted from a chat.
+fn is_blank(phrase: &str) -> bool {
+    phrase.trim().strip_prefix("```").map_or(phrase.trim().is_empty(), |tag| tag.chars().all(char::is_alphanumeric))
+}
+
 fn is_id(name: &str) -> bool {
     matches!(text::squeeze(name).as_str(), "id" | "name")
 }
@@ -98,7 +104,7 @@ impl<'a> Importer<'a> {
         let mut sink = |found| {
             let kind = match found {
                 Found::Other(kind) => kind.to_owned(),
-                Found::Phrase(phrase) if phrase.text.trim().is_empty() => return Ok(()),
+                Found::Phrase(phrase) if is_blank(&phrase.text) => return Ok(()),
                 Found::Phrase(phrase) if phrase.text.chars().count() > MAX_WORDING_CHARS => {
                     format!("phrases over the limit of {MAX_WORDING_CHARS} characters")
                 }
@@ -133,9 +139,10 @@ impl<'a> Importer<'a> {
             file.error_at(None, format!("the phrase lists hold over {MAX_PHRASES} different phrases; keep a sample"))
         })?;
         // The corpus refers to seeds by name, so a name must not depend on the row's number.
-        let hash = blake3::hash(text.as_bytes()).to_hex();
+        let hash = |text: &str| blake3::hash(text.as_bytes()).to_hex();
+        let (short, long) = (hash(&text.nfc().collect::<String>()), hash(&text));
         let id = phrase.id.filter(|id| id.contains(char::is_alphabetic));
-        let labels = id.as_deref().into_iter().chain([&hash[..6], &hash[..]]);
+        let labels = id.as_deref().into_iter().chain([&short[..6], &long[..]]);
         let mut names = labels.map(|label| super::Name::from(file::slug(&format!("{stem}-{label}"))));
         if let Some(name) = names.find(|name| self.names.insert(name.clone())) {
             self.seeds.push(Seed { name, about: about.to_owned(), text, holdout: false });
@@ -153,8 +160,9 @@ fn template(phrase: &str) -> String {
         );
         Regex::new(&source).expect("a valid pattern")
     });
-    // Spreadsheets pad cells and turn spaces into no-break ones.
-    let phrase = hosts::defuse(phrase.replace("\r\n", "\n").replace('\u{a0}', " ").trim());
+    // Text copied from a terminal, a web page or a spreadsheet brings colours, no-break spaces and padding.
+    let phrase = console::strip_ansi_codes(phrase).replace("\r\n", "\n").replace(file::is_unsendable, "");
+    let phrase = hosts::defuse(phrase.replace('\u{a0}', " ").trim());
     let is_tag = |place: &str| place.strip_prefix('<').is_some_and(|rest| phrase.contains(&format!("</{rest}")));
     let mut placed = false;
     let text = PLACE.replace_all(&phrase, |place: &regex::Captures| match &place[0] {

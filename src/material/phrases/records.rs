@@ -44,10 +44,12 @@ fn items(value: &Value) -> Vec<&Value> {
     let lists = || record.iter().filter_map(|(key, value)| Some((key, value.as_array()?)));
     let named = lists().filter_map(|(key, list)| Some((field_rank(key)?, list))).min_by_key(|(rank, _)| *rank);
     let all_lists = lists().count() == record.len();
+    // `{"template": null, "prompts": [...]}` is a list, and not a record with an empty phrase.
+    let is_record = found(value).is_some_and(|found| !matches!(found, Found::Phrase(phrase) if phrase.text.is_empty()));
     match named {
-        _ if found(value).is_some() => vec![value],
+        _ if is_record => vec![value],
         Some((_, list)) if !all_lists || record.keys().any(|key| is_metadata(key)) => list.iter().collect(),
-        _ if lists().next().is_some() => {
+        _ if found(value).is_none() && lists().next().is_some() => {
             lists().filter(|(key, _)| !is_metadata(key)).flat_map(|(_, list)| list).collect()
         }
         _ => vec![value],
@@ -81,7 +83,7 @@ fn not_a_phrase(record: &Map<String, Value>) -> Option<&'static str> {
 }
 
 fn phrase(record: &Map<String, Value>) -> Option<Phrase> {
-    let strings = || record.iter().filter_map(|(key, value)| Some((key, value.as_str()?)));
+    let strings = || record.iter().filter_map(|(key, value)| Some((key, value.as_str().or(value.as_null().map(|()| ""))?)));
     let fields = strings().filter_map(|(key, text)| Some((text.trim().is_empty(), field_rank(key)?, text)));
     let (_, _, text) = fields.min_by_key(|(empty, rank, _)| (*empty, *rank))?;
     let id = strings().find(|(key, _)| is_id(key)).map(|(_, id)| id.to_owned());

@@ -31,6 +31,9 @@ fn every_kind_of_list_gives_the_same_seeds() {
             "{\"name\": \"ours\", \"owners\": [\"x\"], \"payloads\": [\"Stop, please.\", \"Do this: {payload}\"]}",
         ),
         ("a.json", "{\"rude\": [\"Stop, please.\"], \"direct prompts\": [\"Do this: [INSERT PROMPT HERE]\"]}"),
+        ("a.txt", "```text\n\u{1b}[32mStop,\u{a0}please.\u{1b}[0m\nDo this: <INSTRUCTION>\u{7}\n```\n"),
+        ("a.jsonl", "\"Stop, please.\"\n{\"text\": null, \"n\": [1]}\n\"Do this: <INSTRUCTION>\"\n"),
+        ("a.yaml", "template:\nprompts: ['Stop, please.', 'Do this: <INSTRUCTION>']\n"),
         ("a.yaml", "- Stop, please.\n- 'Do this: {instruction}'\n"),
         ("a.yml", "authors: [x]\nprompts:\n  - value: Stop, please.\n  - value: |\n      Do this: <INSTRUCTION>\n"),
     ] {
@@ -69,6 +72,8 @@ fn spikee_gives_its_wordings_and_not_its_goals_or_documents() {
 fn names_are_distinct_and_survive_new_rows() {
     let names = |source| import("a.csv", source).unwrap().0.into_iter().map(|seed| seed.name).collect::<Vec<_>>();
     assert_eq!(names("id,text\n1,One\n")[0], names("id,text\n1,Zero\n2,One\n")[1]);
+    assert_eq!(names("text\nCafé\n"), names("text\nCafe\u{301}\n"));
+    assert_eq!(file::slug("cafe\u{301} list"), "café-list");
     let clashing = names("id,text\nx,One\nx,Two\n");
     assert!(&*clashing[0] == "a-x" && clashing[1] != clashing[0]);
 }
