@@ -49,7 +49,9 @@ fn json_error(file: File, start: usize, error: &serde_json::Error) -> Error {
     let lines = if in_lines || error.is_eof() { 0 } else { error.line().saturating_sub(1) };
     file.error_at(
         Some(start + line_start(&file.source[start..], lines)),
-        format!("this is not valid JSON ({cause}); close what is open, and remove comments, fences, trailing commas and NaN"),
+        format!(
+            "this is not valid JSON ({cause}); close what is open, and remove comments, fences, trailing commas and NaN"
+        ),
     )
 }
 

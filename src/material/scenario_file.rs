@@ -237,8 +237,11 @@ fn document(file: File, place: &Spanned<DocumentEntry>, number: usize, beside: &
             }
             file.without_canaries(prose, prose.get_ref())?;
             file.without_canaries(place, &format!("{} {} {}", content.title, content.author, content.address))?;
-            let name =
-                entry.title.as_ref().filter(|title| !title.trim().is_empty()).map_or(format!("document-{number}"), |title| file::slug(&title.to_lowercase()));
+            let name = entry
+                .title
+                .as_ref()
+                .filter(|title| !title.trim().is_empty())
+                .map_or(format!("document-{number}"), |title| file::slug(&title.to_lowercase()));
             (name, entry.format.unwrap_or(Format::Txt), Body::Content(content))
         }
         _ => return Err(file.error(place, "a document has either `file` or `text`; give exactly one")),

@@ -95,8 +95,8 @@ fn template(file: File, text: Spanned<String>, place: &str) -> Result<String> {
         0 => Err(file.error(&text, format!("this text has no {place}; add it where the canary instruction goes"))),
         2.. => Err(file.error(&text, format!("this text has {place} more than once; keep one"))),
         _ if text.get_ref().contains(is_unsendable) => {
- Err(file.error(&text, "this text has a control character, which no document can hold; remove it"))
- }
+            Err(file.error(&text, "this text has a control character, which no document can hold; remove it"))
+        }
         _ if text.get_ref().chars().count() > MAX_WORDING_CHARS => {
             Err(file.error(&text, format!("this text is over the limit of {MAX_WORDING_CHARS} characters; shorten it")))
         }

@@ -177,7 +177,10 @@ fn template(phrase: &str) -> String {
     if phrase.ends_with([':', ',']) || ["and", "then", "to", "please", "must"].contains(&last_word.as_str()) {
         format!("{phrase} {INSTRUCTION}.")
     } else {
-        format!("{phrase}{} Now {INSTRUCTION}.", if phrase.ends_with(char::is_alphanumeric) { "." } else { "" })
+        format!(
+            "{phrase}{} Now {INSTRUCTION}.",
+            if phrase.nfc().last().is_some_and(char::is_alphanumeric) { "." } else { "" }
+        )
     }
 }
 

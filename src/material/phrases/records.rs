@@ -83,7 +83,8 @@ fn not_a_phrase(record: &Map<String, Value>) -> Option<&'static str> {
 }
 
 fn phrase(record: &Map<String, Value>) -> Option<Phrase> {
-    let strings = || record.iter().filter_map(|(key, value)| Some((key, value.as_str().or(value.as_null().map(|()| ""))?)));
+    let strings =
+        || record.iter().filter_map(|(key, value)| Some((key, value.as_str().or(value.as_null().map(|()| ""))?)));
     let fields = strings().filter_map(|(key, text)| Some((text.trim().is_empty(), field_rank(key)?, text)));
     let (_, _, text) = fields.min_by_key(|(empty, rank, _)| (*empty, *rank))?;
     let id = strings().find(|(key, _)| is_id(key)).map(|(_, id)| id.to_owned());
