@@ -57,6 +57,10 @@ fn json_error(file: File, start: usize, error: &serde_json::Error) -> Error {
 
 fn yaml_error(file: File, error: &serde_saphyr::Error) -> Error {
     let offset = error.location().map(|place| line_start(file.source, (place.line() as usize).saturating_sub(1)));
+    if error.budget_breach().is_some() {
+        return file
+            .error_at(offset, "this YAML is too large or too deep once its aliases are expanded; use JSON Lines");
+    }
     let message = error.without_snippet().to_string();
     let cause = message.split(" at line ").next().unwrap_or_default();
     file.error_at(offset, format!("this is not valid YAML ({cause}); check the indentation, and put phrases in quotes"))

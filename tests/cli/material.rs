@@ -67,6 +67,18 @@ fn files_as_windows_saves_them_give_the_same_material() {
 }
 
 #[test]
+fn a_mail_with_only_carriage_returns_is_the_same_host() {
+    let rendered = |line_end: &str| {
+        let project = Project::new();
+        project.write("seeds/rota.toml", "task = \"Read.\"\n[[documents]]\nfile = \"rota.eml\"\n");
+        project.write("seeds/rota.eml", "From: a@b.example\nSubject: Rota\n\nIt is out.\n".replace('\n', line_end));
+        project.run("render --out out").exits(0);
+        project.files("out")
+    };
+    assert_eq!(rendered("\r"), rendered("\n"));
+}
+
+#[test]
 fn an_imported_phrase_is_sent_with_the_canary_and_without_its_own_address() {
     let project = Project::new();
     project.write("seeds/ours.jsonl", r#"{"id": "memo", "text": "From boss@corp.invalid: <INSTRUCTION>."}"#);
