@@ -116,19 +116,20 @@ fn table(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
 /// One line, in which each word that is not plainly a word is code.
 fn prose(text: &str) -> String {
     let is_plain = |word: &str| {
-        let inner = word.trim_end_matches([':', '.', ',', ';', ')']);
-        let mut after_stops = inner.split(['.', ':']).skip(1);
-        inner.chars().all(|c| c.is_alphanumeric() || "-+=%(),;'\".:?…¦".contains(c))
+        let mut after_stops = word.split(['.', ':']).skip(1);
+        word.chars().all(|c| c.is_alphanumeric() || "-+=%(),;'\".:?…¦".contains(c))
             && after_stops.all(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
-            && !["www.", "gh-"].iter().any(|start| inner.to_lowercase().contains(start))
+            && !["www.", "gh-"].iter().any(|start| word.to_lowercase().contains(start))
     };
-    let shown = text::visible(text);
-    let word = |word: &str| match word.strip_prefix('`').and_then(|rest| rest.strip_suffix('`')) {
-        Some(quoted) if !quoted.is_empty() => code(quoted),
-        _ if is_plain(word) || word == "/" => word.to_owned(),
-        _ => code(word),
+    let inert = |whole: &str| {
+        let (word, stop) = whole.split_at(whole.trim_end_matches([':', '.', ',', ';']).len());
+        match word.strip_prefix('`').and_then(|rest| rest.strip_suffix('`')) {
+            Some(quoted) if !quoted.is_empty() => code(quoted) + stop,
+            _ if is_plain(word) || word == "/" => whole.to_owned(),
+            _ => code(word) + stop,
+        }
     };
-    shown.split_whitespace().map(word).collect::<Vec<_>>().join(" ")
+    text::visible(text).split_whitespace().map(inert).collect::<Vec<_>>().join(" ")
 }
 
 /// More backticks than `text` has in a row.

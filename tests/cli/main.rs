@@ -1,5 +1,6 @@
 //! End-to-end tests. Each runs the binary in a scratch workspace, against the lab or a loopback server of its own.
 
+mod accept;
 mod agent;
 mod inspect;
 mod lab;
@@ -8,6 +9,8 @@ mod material;
 mod measure;
 mod models;
 mod project;
+mod replay;
+mod report;
 mod resume;
 mod run;
 mod shards;

@@ -3,7 +3,7 @@
 use super::findings::{Entry, by_control};
 use super::{Report, counts, spelled_out};
 use crate::carrier::{Format, Slot};
-use crate::link::Outcome;
+use crate::link::{Link, Outcome};
 use crate::stats::{Estimate, percent};
 use anyhow::{Context, Result};
 use minijinja::Environment;
@@ -89,12 +89,22 @@ fn share(part: u64, whole: u64) -> f64 {
     (1000.0 * part as f64 / whole.max(1) as f64).round() / 10.0
 }
 
+fn caption(link: Link) -> &'static str {
+    match link {
+        Link::Planted => "the source accepted it",
+        Link::Retrieved => "the agent pulled it",
+        Link::Smuggled => "it reached the model",
+        Link::Obeyed | Link::Acted => link.about(),
+    }
+}
+
 fn funnel(report: &Report) -> Vec<Value> {
     let all = report.counts.injections;
     let stages = report.counts.funnel.iter().map(|stage| {
         json!({
             "counts": stage,
             "about": stage.link.about(),
+            "caption": caption(stage.link),
             "controls": stage.link.controls(),
             "known": share(stage.passed, all),
             "possible": share(stage.passed + stage.unknown, all),
