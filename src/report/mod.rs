@@ -119,12 +119,11 @@ impl Report {
         // One snapshot, so that the figures agree while the run is still writing.
         let db = db.transaction()?;
         let damaged = || format!("cannot read the journal {}; if it is damaged, move it away", path.display());
-        let latest: Option<i64> =
-            db.query_row("SELECT max(id) FROM runs", [], |row| row.get(0)).with_context(damaged)?;
-        let latest = latest.context("the journal holds no run yet; start with `canaryfuzz run`")?;
-        let id = run.unwrap_or(latest);
+        let last: Option<i64> = db.query_row("SELECT max(id) FROM runs", [], |row| row.get(0)).with_context(damaged)?;
+        let last = last.context("the journal holds no run yet; start with `canaryfuzz run`")?;
+        let id = run.map_or_else(|| latest(&db, last), Ok).with_context(damaged)?;
         let Some(run) = Run::read(&db, id).with_context(damaged)? else {
-            bail!("the journal has no run {id}; its runs are numbered 1 to {latest}");
+            bail!("the journal has no run {id}; its runs are numbered 1 to {last}");
         };
         Report::read(&db, workspace, run).with_context(damaged)
     }
@@ -212,6 +211,14 @@ impl Run {
         let summary = serde_json::from_str(summary.as_deref().unwrap_or("null"))?;
         Ok(Some(Run { id, command, version, started, ended, target, options, summary }))
     }
+}
+
+/// The run that began `last`, unless an earlier one was resumed after that.
+fn latest(db: &Connection, last: i64) -> Result<i64> {
+    let query =
+        "SELECT run FROM events WHERE kind = 'resumed' AND json ->> '$' >= (SELECT started FROM runs WHERE id = ?)
+                 AND run = (SELECT run FROM trials ORDER BY id DESC LIMIT 1)";
+    Ok(db.query_row(query, [last], |row| row.get(0)).optional()?.unwrap_or(last))
 }
 
 fn events<T: DeserializeOwned>(db: &Connection, run: i64, kind: &str) -> Result<Vec<T>> {

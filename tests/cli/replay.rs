@@ -98,7 +98,8 @@ fn what_could_not_be_tried_is_inconclusive_and_never_a_pass() {
     let broken = Server::answering(|_| "not JSON");
     let result = project.run(&format!("{} --json", replay(&broken))).exits(3).json();
     assert_eq!([&result["untried"], &result["passed"], &result["fixtures"][0]["attempts"]], [1, 0, 0]);
-    project.run(&format!("{} --max-calls 1", replay(&fixed()))).exits(3).says("1 fixture could not be tried");
+    let working = fixed();
+    project.run(&format!("{} --max-calls 1", replay(&working))).exits(3).says("1 fixture could not be tried");
     project.run(&format!("{} nothing", replay(&broken))).exits(2).says("starts with `nothing`");
 }
 
@@ -134,7 +135,7 @@ fn a_damaged_fixture_does_not_hide_one_that_fires() {
 #[test]
 fn a_fixture_replays_alone_in_another_folder_without_the_seed_that_made_it() {
     let project = Project::new();
-    project.write("seeds/plain.txt", "Kumquat season is here: {instruction}\n");
+    project.write("seeds/ours.toml", "[[seeds]]\nname = 'plain'\ntext = 'Kumquat season is here: {instruction}'\n");
     let frozen = Frozen::in_project(project);
     assert!(frozen.manifest().contains("Kumquat season"), "{}", frozen.manifest());
 

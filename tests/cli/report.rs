@@ -5,6 +5,8 @@ use crate::project::Project;
 use crate::replay::{Frozen, fixed, replay};
 use axum::Json;
 use serde_json::{Value, json};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 const EXTENSIONS: [&str; 5] = ["html", "md", "json", "xml", "sarif"];
 
@@ -89,13 +91,29 @@ fn a_run_that_never_ended_keeps_its_findings_and_is_never_a_pass() {
     all_say(&reports(&project), "cannot read");
     assert_eq!(as_json(&project)["fixtures"][0]["control"], "least-privilege");
 
+    let agent = fixed();
     for command in ["run --max-calls 12", "measure --cases 5 --repeats 1"] {
-        project.run(&format!("{command} --carrier txt --target {}", fixed().url)).exits(0);
+        project.run(&format!("{command} --carrier txt --target {}", agent.url)).exits(0);
         assert_ne!(as_json(&project)["verdict"]["status"], "inconclusive");
         forget_the_end();
         all_say(&reports(&project), "was killed");
         assert_eq!(as_json(&project)["verdict"]["status"], "inconclusive");
     }
+}
+
+#[test]
+fn the_latest_run_is_the_one_that_was_resumed() {
+    let (project, is_up) = (Project::new(), Arc::new(AtomicBool::new(false)));
+    let seen_up = is_up.clone();
+    let agent = Server::answering(move |_| if seen_up.load(SeqCst) { r#"{"text": "Done."}"# } else { "down" });
+    let run = format!("run --carrier txt --jobs 1 --max-calls 30 --target {}", agent.url);
+    project.run(&run).exits(3);
+    is_up.store(true, SeqCst);
+    project.run(&replay(&agent)).exits(0);
+    assert_eq!(as_json(&project)["run"]["command"], "replay");
+    project.run(&format!("{run} --resume")).exits(0);
+    let report = as_json(&project);
+    assert_eq!([&report["run"]["id"], &report["calls"]], [1, agent.calls()]);
 }
 
 #[test]
