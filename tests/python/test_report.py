@@ -7,16 +7,14 @@ import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import jsonschema
 import junitparser
 import pytest
+from conftest import BINARY
 from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
-ROOT = Path(__file__).resolve().parents[2]
-BINARY = Path(os.environ.get("CANARYFUZZ", ROOT / "target/debug/canaryfuzz")).resolve()
 EXTENSIONS = ["html", "md", "json", "xml", "sarif"]
 RUNS = ["run", "replay", "ladder", "gate"]
 HOSTILE = (
