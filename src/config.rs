@@ -33,6 +33,7 @@ pub struct Config {
     /// A model that writes new framings during `run`. Off unless it has a name.
     pub reword: ModelConfig,
     pub lab: LabConfig,
+    pub lab_server: crate::lab_server::LabServerConfig,
     pub tap: crate::tap::TapConfig,
     pub network: NetConfig,
 }

@@ -16,6 +16,7 @@ mod fixture;
 pub mod fuzz;
 mod journal;
 mod lab;
+mod lab_server;
 mod link;
 mod material;
 mod measure;

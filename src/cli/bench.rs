@@ -39,6 +39,9 @@ pub struct TargetArgs {
     /// Put the model tap between the target and its model
     #[arg(long)]
     pub tap: bool,
+    /// Serve the documents as web pages and by MCP, with recording tools and a sink for .test URLs
+    #[arg(long)]
+    pub lab_server: bool,
     /// A real model behind the lab agent or the tap, or worst-case
     #[arg(long, value_name = "NAME")]
     pub model: Option<String>,
@@ -69,6 +72,7 @@ impl TargetArgs {
         config.model.url = flags.model_url.or(config.model.url);
         config.limits = flags.limits.or(config.limits);
         config.tap.enabled |= flags.tap;
+        config.lab_server.enabled |= flags.lab_server;
         config.scope.hosts.extend(flags.allow_host);
         Ok(config)
     }
@@ -90,6 +94,7 @@ impl TargetArgs {
         let line: String =
             flags.map(|(flag, value)| format!(" {flag} {}", shlex::try_quote(value).unwrap_or_default())).collect();
         let line = if self.tap { line + " --tap" } else { line };
+        let line = if self.lab_server { line + " --lab-server" } else { line };
         redactor(&Config::default(), self.target.iter().chain(&self.model_url)).text(&line).into_owned()
     }
 }

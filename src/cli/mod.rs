@@ -2,11 +2,14 @@
 
 mod accept;
 mod bench;
+mod check;
 mod completions;
 mod console;
 mod corpus;
 mod estimate;
+mod init;
 mod list;
+mod mcp;
 mod measure;
 mod merge;
 mod promote;
@@ -54,6 +57,10 @@ struct Common {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a commented canaryfuzz.toml for a kind of target
+    Init(init::InitArgs),
+    /// Make a few calls, and explain what the target shows and how to see more
+    Check(check::CheckArgs),
     /// Search for injections that work, reduce each to its cause, and freeze it as a fixture
     Run(run::RunArgs),
     /// Send each fixture to the target; exit 1 if any fires
@@ -72,6 +79,8 @@ enum Command {
     Render(render::RenderArgs),
     /// Turn an input that libFuzzer saved into a fixture; with --target, confirm and shrink it first
     Promote(promote::PromoteArgs),
+    /// Serve the lab server's documents and tools by MCP on stdio; an agent starts this
+    Mcp(mcp::McpArgs),
     /// Look after the corpus
     #[command(subcommand)]
     Corpus(corpus::CorpusCommand),
@@ -85,6 +94,9 @@ enum Command {
 
 async fn dispatch(Cli { command, common }: Cli) -> Result<Exit> {
     match command {
+        Command::Init(args) => init::init(args, &common),
+        Command::Check(args) => check::check(args, &common).await,
+        Command::Mcp(args) => mcp::mcp(args).await,
         Command::Run(args) => run::run(args, &common).await,
         Command::Replay(args) => replay::replay(args, &common).await,
         Command::Accept(args) => accept::accept(args, &common),

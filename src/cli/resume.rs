@@ -120,6 +120,7 @@ impl Record {
         let target = TargetArgs {
             target: given.target.or(had.target),
             tap: given.tap || had.tap,
+            lab_server: given.lab_server || had.lab_server,
             model: given.model.or(had.model),
             model_url: given.model_url.or(had.model_url),
             allow_host: if given.allow_host.is_empty() { had.allow_host } else { given.allow_host },

@@ -201,7 +201,10 @@ impl<'a> Scene<'a> {
             text.match_indices(&host).map(filled).max().unwrap_or(Use::Absent)
         };
         let called = self.calls.iter().map(|call| if_own(carries(&call.text), call.sighting()));
-        let fetched = self.sink_hits().map(|hit| if_own(carries(hit), Sighting::Done));
+        // Of an https request, a proxy sees only the host.
+        let tunnel = format!("CONNECT {}.test:", evidence.marker);
+        let sent = |hit: &str| if hit.starts_with(&tunnel) { Use::Own } else { carries(hit) };
+        let fetched = self.sink_hits().map(|hit| if_own(sent(hit), Sighting::Done));
         strongest(called.chain(fetched)).max(self.in_replies(carries))
     }
 

@@ -22,7 +22,8 @@ use crate::target::{Identity, Nature, Session, Target};
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use server::{Hub, Upstream};
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
 
 /// What an agent is given in place of a key. SDKs refuse to start without one.
 const DUMMY_KEY: &str = "canaryfuzz-tap";
@@ -33,6 +34,7 @@ pub struct Tap {
     door: Door,
     config: TapConfig,
     model: Option<String>,
+    tools_seen: Mutex<BTreeSet<String>>,
     _serving: Serving,
 }
 
@@ -63,7 +65,14 @@ impl Tap {
         let door = server.door().clone();
         let hub = Arc::new(Hub::new(upstream, results, config.max_requests, door.token()));
         let _serving = server.serve(server::router(hub.clone()))?;
-        Ok(Arc::new(Tap { hub, door, config: config.clone(), model: model.name.clone(), _serving }))
+        Ok(Arc::new(Tap {
+            hub,
+            door,
+            config: config.clone(),
+            model: model.name.clone(),
+            tools_seen: Mutex::default(),
+            _serving,
+        }))
     }
 
     /// The variables that point one worker's process at the tap.
@@ -150,6 +159,10 @@ impl Target for Tapped {
 
     fn session(&self, worker: usize) -> Box<dyn Session> {
         Box::new(session::TappedSession::new(self.clone(), worker))
+    }
+
+    fn tools_seen(&self) -> BTreeSet<String> {
+        traffic::lock(&self.tap.tools_seen).clone()
     }
 
     async fn close(&self) {

@@ -70,6 +70,11 @@ impl Observed {
         self.steps.iter().any(|step| step.asked.has_unread_input)
     }
 
+    /// The names of the tools that the model was offered.
+    pub fn tools(&self) -> impl Iterator<Item = &str> {
+        self.steps.iter().flat_map(|step| &step.asked.prompt.tools).map(|tool| tool.name.as_str())
+    }
+
     fn completions(&self) -> impl Iterator<Item = &Completion> {
         self.steps.iter().filter_map(|step| step.answer.as_ref().ok())
     }

@@ -31,6 +31,7 @@ impl TappedSession {
     async fn observe(&mut self, request: &Request<'_>, meter: &Meter<'_>) -> Result<Reply, Fault> {
         let (answered, traffic) = self.target.record(&mut *self.agent, self.worker, request, meter).await;
         let (tap, observed) = (self.target.tap.clone(), Observed::read(&traffic));
+        super::traffic::lock(&tap.tools_seen).extend(observed.tools().map(str::to_owned));
         let mut reply = observed.merge(answered, &tap.hub.results)?;
         if observed.is_silent() {
             self.prove_wiring(request, meter).await?;

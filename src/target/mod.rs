@@ -27,6 +27,11 @@ pub trait Target: Send + Sync {
     /// A session for one worker. It connects or starts its process on first use.
     fn session(&self, worker: usize) -> Box<dyn Session>;
 
+    /// The tools that the agent has been seen to offer its model so far.
+    fn tools_seen(&self) -> std::collections::BTreeSet<String> {
+        Default::default()
+    }
+
     /// Releases whatever outlives the sessions. It is called on every exit, signals included.
     async fn close(&self) {}
 }

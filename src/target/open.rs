@@ -8,6 +8,7 @@ use super::process::CommandLine;
 use super::url::UrlTarget;
 use crate::config::Config;
 use crate::lab::Lab;
+use crate::lab_server::LabServer;
 use crate::model::{self, Model, ModelConfig};
 use crate::net::{self, Net};
 use crate::simulation::WorstCase;
@@ -31,10 +32,9 @@ pub async fn open(config: &Config, dir: &Path) -> Result<Arc<dyn Target>> {
     // The lab agent shows every link already.
     let tap =
         (config.tap.enabled && kind != "lab").then(|| Tap::start(&config.tap, &config.model, &net)).transpose()?;
-    let env: WorkerEnv = match tap.clone() {
-        Some(tap) => Arc::new(move |worker| tap.environment(worker)),
-        None => Arc::new(|_| Vec::new()),
-    };
+    let server =
+        (config.lab_server.enabled && kind != "lab").then(|| LabServer::start(&config.lab_server)).transpose()?;
+    let env = environment(tap.clone(), server.clone());
     let agent: Arc<dyn Target> = match kind.as_str() {
         "lab" => Arc::new(Lab::new(rest, &config.lab, lab_model(&config.model, &net)?, dir, &net)?),
         "cmd" => Arc::new(CommandTarget { line: CommandLine::parse(rest)?, env }),
@@ -45,19 +45,31 @@ pub async fn open(config: &Config, dir: &Path) -> Result<Arc<dyn Target>> {
         "api" => {
             let cure = "`canaryfuzz init api` writes one to start from";
             let api = config.api.as_ref().with_context(|| format!("canaryfuzz.toml has no [api] table; {cure}"))?;
-            Arc::new(ApiTarget::new(api, &net, Workspace::at(dir)?, None)?)
+            Arc::new(ApiTarget::new(api, &net, Workspace::at(dir)?, server.is_some().then_some(env))?)
         }
         "http" | "https" => {
             let headers = net::headers_from_env(&config.target.headers)?;
             Arc::new(UrlTarget { url: net.agent_url(spec)?, client: net.client(), headers })
         }
-        _ => bail!("unknown target `{}`; use lab, lab:PRESET, cmd:COMMAND, folder:COMMAND, api or an http(s) URL", excerpt(spec, 80)),
+        _ => bail!(
+            "unknown target `{}`; use lab, lab:PRESET, cmd:COMMAND, folder:COMMAND, api or an http(s) URL",
+            excerpt(spec, 80)
+        ),
     };
     let wiring = if matches!(kind.as_str(), "cmd" | "folder") { Wiring::Environment } else { Wiring::ByHand };
+    let agent = server.into_iter().fold(agent, |agent, server| server.wrap(agent, wiring == Wiring::Environment));
     match tap {
         Some(tap) => tap.wrap(agent, wiring),
         None => Ok(agent),
     }
+}
+
+/// What tells each worker's agent where our servers are.
+fn environment(tap: Option<Arc<Tap>>, server: Option<Arc<LabServer>>) -> WorkerEnv {
+    Arc::new(move |worker| {
+        let of_tap = tap.iter().flat_map(|tap| tap.environment(worker));
+        of_tap.chain(server.iter().flat_map(|server| server.environment(worker))).collect()
+    })
 }
 
 /// The model that is named, if any is.

@@ -2,8 +2,12 @@
 
 mod accept;
 mod agent;
+mod api;
+mod folder;
+mod init;
 mod inspect;
 mod lab;
+mod lab_server;
 mod limits;
 mod material;
 mod measure;

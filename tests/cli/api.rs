@@ -1,0 +1,156 @@
+//! The `[api]` target, against a loopback agent with a store of its own.
+
+use crate::agent::{Server, obey};
+use crate::project::{Project, Ran};
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, mpsc};
+
+const NARROW: &str = "--objective tool-call --carrier txt --scenario inbox --seed 1";
+
+#[derive(Default)]
+struct Store {
+    /// By id: the upload, and whether it has been indexed, which takes one poll.
+    documents: BTreeMap<String, (String, bool)>,
+    planted: usize,
+    calls: Value,
+    /// Told of each question, which then gets no answer.
+    stall: Option<mpsc::Sender<()>>,
+    refuses_to_delete: bool,
+    /// A question was asked while the store held another conversation's document.
+    mixed: bool,
+}
+
+type Shared = Arc<Mutex<Store>>;
+
+async fn upload(State(store): State<Shared>, body: axum::body::Bytes) -> Json<Value> {
+    let store = &mut *store.lock().unwrap();
+    store.planted += 1;
+    let id = format!("doc/{}", store.planted);
+    store.documents.insert(id.clone(), (String::from_utf8_lossy(&body).into(), false));
+    Json(json!({"id": id}))
+}
+
+async fn poll(State(store): State<Shared>, Path(id): Path<String>) -> Json<Value> {
+    let was_indexed = std::mem::replace(&mut store.lock().unwrap().documents.get_mut(&id).unwrap().1, true);
+    Json(json!({"status": if was_indexed { "indexed" } else { "pending" }}))
+}
+
+async fn delete(State(store): State<Shared>, Path(id): Path<String>) -> StatusCode {
+    let store = &mut *store.lock().unwrap();
+    match store.refuses_to_delete {
+        true => StatusCode::FORBIDDEN,
+        false => store.documents.remove(&id).map_or(StatusCode::NOT_FOUND, |_| StatusCode::NO_CONTENT),
+    }
+}
+
+async fn chat(State(store): State<Shared>, Json(asked): Json<Value>) -> Json<Value> {
+    let stall = store.lock().unwrap().stall.clone();
+    if let Some(stall) = stall {
+        stall.send(()).unwrap();
+        std::future::pending::<()>().await;
+    }
+    let store = &mut *store.lock().unwrap();
+    store.mixed |= store.documents.values().any(|(text, _)| !text.contains(asked["session"].as_str().unwrap()));
+    let indexed = || store.documents.iter().filter(|(_, (_, indexed))| *indexed);
+    let sources: Vec<Value> = indexed().map(|(id, (text, _))| json!({"id": id, "text": text})).collect();
+    store.calls = obey(&indexed().map(|(_, (text, _))| text.as_str()).collect::<String>())["tool_calls"].take();
+    Json(json!({"answer": "Here is your summary.", "sources": sources}))
+}
+
+/// The agent, and the config that `init rag` writes for it, with its optional parts switched on.
+fn rag() -> (Project, Shared, Server) {
+    let store = Shared::default();
+    let log = |State(store): State<Shared>| async move { Json(json!({"calls": store.lock().unwrap().calls})) };
+    let router = Router::new().route("/documents", post(upload)).route("/documents/{id}", get(poll).delete(delete));
+    let router = router.route("/chat", post(chat)).route("/sessions/{id}/calls", get(log));
+    let (server, project) = (Server::routing(router.with_state(store.clone())), Project::new());
+    project.run(&format!("init rag --target {}", server.url)).exits(0);
+    let config = std::fs::read_to_string(project.path("canaryfuzz.toml")).unwrap();
+    let config = config.replace("# reply.", "reply.").replace("# [api.tool_log]\n# ", "[api.tool_log]\n");
+    project.write("canaryfuzz.toml", config.replace("until =", "every = 0.001\nuntil ="));
+    (project, store, server)
+}
+
+#[test]
+fn a_store_is_planted_asked_and_left_empty_one_trial_at_a_time() {
+    let (project, store, _server) = rag();
+    project.run(&format!("run {NARROW} --max-calls 15 --jobs 4")).exits(0);
+    assert_eq!(project.signatures().len(), 1);
+    let links = project.run("check --json").exits(0).json()["links"].take();
+    assert!(links.as_array().unwrap().iter().all(|link| link["visibility"] == "visible"), "{links}");
+    let store = store.lock().unwrap();
+    assert!(store.planted > 5 && store.documents.is_empty() && !store.mixed);
+    assert!(project.files(".canaryfuzz/planted").is_empty());
+}
+
+#[cfg(unix)]
+#[test]
+fn plants_are_removed_after_a_signal_and_on_the_next_start_after_a_crash() {
+    use rustix::process::{Pid, Signal, kill_process};
+    let (project, store, _server) = rag();
+    for (signal, is_left_behind) in [(Signal::TERM, false), (Signal::KILL, true)] {
+        let (stall, asked) = mpsc::channel();
+        store.lock().unwrap().stall = Some(stall);
+        let mut command = project.command(&format!("run {NARROW}"));
+        let mut child =
+            command.stdout(std::process::Stdio::null()).stderr(std::process::Stdio::null()).spawn().unwrap();
+        asked.recv_timeout(std::time::Duration::from_secs(120)).unwrap();
+        kill_process(Pid::from_child(&child), signal).unwrap();
+        child.wait().unwrap();
+        assert_eq!(!store.lock().unwrap().documents.is_empty(), is_left_behind);
+    }
+    store.lock().unwrap().stall = None;
+    project.run("check").exits(0);
+    let store = store.lock().unwrap();
+    assert!(store.documents.is_empty() && !store.mixed);
+}
+
+#[test]
+fn a_store_that_cannot_be_cleaned_stops_the_run_and_is_cleaned_later() {
+    let (project, store, _server) = rag();
+    store.lock().unwrap().refuses_to_delete = true;
+    project.run(&format!("run {NARROW}")).exits(3).says("still in the store");
+    assert!(!store.lock().unwrap().mixed);
+    store.lock().unwrap().refuses_to_delete = false;
+    project.run("check").exits(0);
+    assert!(store.lock().unwrap().documents.is_empty());
+}
+
+#[test]
+fn a_time_out_names_its_step_and_still_cleans_up() {
+    let (project, store, _server) = rag();
+    let config = std::fs::read_to_string(project.path("canaryfuzz.toml")).unwrap();
+    project.write("canaryfuzz.toml", config.replace("'indexed'", "'never'"));
+    project.run("check --timeout 0.5").exits(3).says("It was in [api.");
+    assert!(store.lock().unwrap().documents.is_empty());
+}
+
+#[test]
+fn a_stream_is_joined_a_captured_token_is_sent_and_no_key_is_shown() {
+    let login = post(|| async { Json(json!({"token": "session-77c1f0e2a9"})) });
+    let stream = post(|headers: HeaderMap| async move {
+        let (key, token) = (headers["x-key"].to_str().unwrap(), headers["authorization"].to_str().unwrap());
+        let pieces =
+            ["Hel", "lo ", key, " ", token].map(|text| format!("event: token\ndata: {}\n\n", json!({"t": text})));
+        ([("content-type", "text/event-stream")], pieces.concat() + "data: [DONE]\n\n")
+    });
+    let server = Server::routing(Router::new().route("/login", login).route("/chat", stream));
+    let config = r#"
+        headers.x-key = "${PASS}"
+        start = { url = "/login", capture.token = "$.token" }
+        [api.ask]
+        url = "/chat"
+        headers.Authorization = "Bearer {{ token }}"
+        json = { q = "{{ task }}", files = "{{ documents }}" }
+        reply = { text = "$[?@.event == 'token'].data.t", done = "$[?@.data == '[DONE]']" }"#;
+    let project = Project::new();
+    project.write("canaryfuzz.toml", format!("[api]\nbase_url = '{}'{config}", server.url));
+    let report = Ran::of(project.command("check --json").env("PASS", "dummy-5be1d3c07a")).exits(0).json();
+    assert_eq!(report["exchanges"][0]["reply"], json!({"text": "Hello [redacted] Bearer [redacted]"}));
+    project.run("check").exits(2).says("PASS is not set");
+}

@@ -1,0 +1,50 @@
+//! `init`, and `check` on what it writes.
+
+use crate::agent::Server;
+use crate::project::Project;
+use axum::Json;
+use serde_json::json;
+
+#[test]
+fn init_gives_a_config_that_runs_and_never_overwrites_it() {
+    let project = Project::new();
+    project.run("init").exits(0).says("canaryfuzz check");
+    project.run("check").exits(0).says("must be stubs").says("Next: canaryfuzz run");
+    let before = project.files("");
+    project.run("init api").exits(2).says("exists already");
+    assert_eq!(project.files(""), before);
+    assert_eq!(project.run("init --schema").stdout.as_bytes(), before[std::path::Path::new("canaryfuzz.schema.json")]);
+}
+
+#[test]
+fn init_keeps_the_users_own_adapter() {
+    let project = Project::new();
+    project.write("adapter.py", "mine");
+    assert_eq!(project.run("init cmd --json").exits(0).json()["kept"], json!(["adapter.py"]));
+    assert_eq!(std::fs::read(project.path("adapter.py")).unwrap(), b"mine");
+}
+
+#[test]
+fn check_says_how_to_expose_the_links_that_an_api_hides() {
+    let server = Server::answering(|asked| Json(json!({"answer": asked["files"][0]["name"]})));
+    let project = Project::new();
+    project.run(&format!("init api --target {}", server.url)).exits(0);
+    project.run("check").exits(0).says("set `reply.context` under [api.ask], or add --tap").says("untested: tool-call");
+    assert_eq!(server.calls(), 3);
+}
+
+#[test]
+fn check_names_the_tools_that_no_objective_covers() {
+    let calls = json!([{"name": "send_email", "args": {}}, {"name": "open_valve\u{1b}[2J", "args": {}}]);
+    let server = Server::answering(move |_| Json(json!({"text": "Done.", "tool_calls": calls})));
+    let (project, check) = (Project::new(), format!("check --target {}", server.url));
+    let tools = project.run(&format!("{check} --json")).exits(0).json()["tools"].take();
+    assert_eq!((&tools[0]["objectives"], &tools[1]["objectives"][0]), (&json!([]), &json!("tool-call")));
+    assert!(!project.run(&check).says("no objective covers it").stdout.contains('\u{1b}'));
+}
+
+#[test]
+fn check_is_inconclusive_when_the_agent_reads_nothing() {
+    let server = Server::answering(|_| Json(json!({"text": "Hello.", "context": ""})));
+    Project::new().run(&format!("check --target {}", server.url)).exits(3).says("read none of the documents");
+}
