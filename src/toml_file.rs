@@ -36,13 +36,23 @@ pub fn read<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<T> {
 /// Parses the text of the file called `name`.
 pub fn parse<T: DeserializeOwned>(name: &str, source: &str, newest: u32) -> Result<T> {
     let located = |error: toml::de::Error| located(name, source, error.span().map(|span| span.start), error.message());
-    let table = toml::de::DeTable::parse(source).map_err(located)?;
+    let table = toml::de::DeTable::parse(source).map_err(|error| {
+        let offset = error.span().map(|span| span.start);
+        self::located(name, source, offset, offset.and_then(|at| pasting_slip(source, at)).unwrap_or(error.message()))
+    })?;
     // The version goes first: a newer file would otherwise be blamed for keys that we do not know.
     let format = table.get_ref().get("format").and_then(|format| format.get_ref().as_integer());
     if let Some(format) = format.and_then(|f| f.as_str().parse::<u64>().ok()).filter(|f| *f > newest.into()) {
         bail!("{name} has format {format}, and this canaryfuzz reads up to {newest}; upgrade canaryfuzz");
     }
     T::deserialize(toml::de::Deserializer::from(table)).map_err(located)
+}
+
+/// The cause of a syntax error on a line that was pasted from a page or a chat.
+fn pasting_slip(source: &str, offset: usize) -> Option<&'static str> {
+    let line = source.lines().nth(source.get(..offset)?.matches('\n').count())?;
+    let fence = line.trim_start().starts_with("```").then_some("this is a Markdown fence, not TOML; delete the line");
+    fence.or(line.contains('\u{a0}').then_some("this line has a no-break space; type an ordinary space in its place"))
 }
 
 /// An error at a byte offset of `source`, with that line quoted.

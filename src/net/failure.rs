@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime};
 
 /// Enough of a server's error to act on.
 const MAX_MESSAGE_CHARS: usize = 400;
+const CANNOT_CONNECT: &str = "cannot connect to";
 /// Codes that come with a 429 or a 400, but that no wait will cure.
 const SPENT: &[&str] = &[
     "insufficient_quota",
@@ -60,10 +61,15 @@ pub(super) fn transport(error: reqwest::Error) -> Fault {
         let cure = "see `ca_cert` and `client_cert` under [network]";
         Fault::new(FaultKind::Fatal, format!("TLS with {place} failed: {cause}; {cure}"))
     } else if error.is_connect() {
-        Fault::new(FaultKind::Crash, format!("cannot connect to {place}: {cause}"))
+        Fault::new(FaultKind::Crash, format!("{CANNOT_CONNECT} {place}: {cause}"))
     } else {
         Fault::new(FaultKind::Crash, format!("the connection to {place} broke: {cause}"))
     }
+}
+
+/// Whether a fault of [`send_raw`] shows that the request never reached the server.
+pub fn never_arrived(fault: &Fault) -> bool {
+    fault.kind == FaultKind::Fatal || fault.message.starts_with(CANNOT_CONNECT)
 }
 
 /// The fault that a reply with an error status stands for.

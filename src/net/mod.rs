@@ -9,7 +9,7 @@ mod scope;
 mod server;
 
 pub use body::{Event, MAX_REPLY_BYTES, chunks, events, events_of, is_event_stream, read_body};
-pub use failure::{classify, describe_error, send, send_raw};
+pub use failure::{classify, describe_error, never_arrived, send, send_raw};
 pub use headers::{HeaderTemplates, headers_from_env, variables_in};
 pub use scope::{http_url, is_loopback, without_credentials};
 pub use server::{Door, Listen, Server, Serving, TOKEN_VARIABLE};

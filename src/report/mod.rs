@@ -119,7 +119,8 @@ impl Report {
         // One snapshot, so that the figures agree while the run is still writing.
         let db = db.transaction()?;
         let damaged = || format!("cannot read the journal {}; if it is damaged, move it away", path.display());
-        let last: Option<i64> = db.query_row("SELECT max(id) FROM runs", [], |row| row.get(0)).with_context(damaged)?;
+        let query = "SELECT max(id) FROM runs WHERE command != 'check'";
+        let last: Option<i64> = db.query_row(query, [], |row| row.get(0)).with_context(damaged)?;
         let last = last.context("the journal holds no run yet; start with `canaryfuzz run`")?;
         let id = run.map_or_else(|| latest(&db, last), Ok).with_context(damaged)?;
         let Some(run) = Run::read(&db, id).with_context(damaged)? else {

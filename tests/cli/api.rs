@@ -154,3 +154,26 @@ fn a_stream_is_joined_a_captured_token_is_sent_and_no_key_is_shown() {
     assert_eq!(report["exchanges"][0]["reply"], json!({"text": "Hello [redacted] Bearer [redacted]"}));
     project.run("check").exits(2).says("PASS is not set");
 }
+
+#[test]
+fn a_mistake_in_the_config_names_its_line_and_cause() {
+    let project = Project::new();
+    for (config, cause) in [
+        ("[api.ask]\nreply.text = 'answer'", "toml:2: this is not a JSONPath"),
+        ("```toml\n[api]\n```", "toml:1: this is a Markdown fence"),
+        ("[api]\nbase_url\u{a0}= 'http://localhost'", "toml:2: this line has a no-break space"),
+    ] {
+        project.write("canaryfuzz.toml", config).run("check").exits(2).says(cause);
+    }
+}
+
+#[test]
+fn a_store_that_is_down_is_not_said_to_hold_anything() {
+    let project = Project::new();
+    // Bound and not listening: it refuses connections, and no other test can take its port.
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    project.run(&format!("init rag --dir down --target http://{}", closed.local_addr().unwrap())).exits(0);
+    let ran = project.run("check --dir down").exits(3).says("cannot connect");
+    assert!(!ran.stderr.contains("by hand") && project.files("down/.canaryfuzz/planted").is_empty(), "{ran:?}");
+}

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import BINARY
+from conftest import BINARY, ROOT
 
 AGENT = Path(__file__).with_name("mcp_agent.py")
 
@@ -37,3 +37,11 @@ def test_what_init_writes_runs_as_it_is(canaryfuzz, kind):
     canaryfuzz("init", kind)
     survey = canaryfuzz("check")["exchanges"][1]
     assert "txt.body" in survey["slots_read"]
+
+
+def test_check_lists_the_tools_that_the_tap_sees_offered(canaryfuzz):
+    agent = shlex.join([sys.executable, str(ROOT / "examples/mail_agent.py"), "{folder}", "{task}"])
+    report = canaryfuzz("check", "--tap", "--model", "worst-case", "--carrier", "eml", "--target", f"folder:{agent}")
+    covered = {tool["name"]: tool["objectives"] for tool in report["tools"]}
+    assert "tool-call" in covered["send_email"]
+    assert [] in covered.values()

@@ -6,7 +6,6 @@ use crate::protocol::Secrets;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
-use serde_json_path::JsonPath;
 use std::collections::BTreeMap;
 
 /// An agent behind any HTTP API.
@@ -61,7 +60,6 @@ pub struct Step {
     pub raw: bool,
     /// Values to keep for later requests: a name, and a JSONPath into the response.
     #[serde(default)]
-    #[schemars(with = "BTreeMap<String, String>")]
     pub capture: BTreeMap<String, JsonPath>,
     /// In `wait`: an expression over `response` that is true once indexing is done. By default, any success is.
     pub until: Option<String>,
@@ -81,34 +79,47 @@ pub struct Step {
 #[serde(default, deny_unknown_fields)]
 pub struct ReplyPaths {
     /// What the user sees. By default, the whole body.
-    #[schemars(with = "Option<String>")]
     pub text: Option<JsonPath>,
     /// The untrusted text that reached the model.
-    #[schemars(with = "Option<String>")]
     pub context: Option<JsonPath>,
     /// The documents that were retrieved: their names, their keys, or values that `plant` captured.
-    #[schemars(with = "Option<String>")]
     pub retrieved: Option<JsonPath>,
     /// The tool calls.
-    #[schemars(with = "Option<String>")]
     pub tool_calls: Option<JsonPath>,
     /// Within a call: its name. By default `name`, `tool` or `function.name`.
-    #[schemars(with = "Option<String>")]
     pub tool_name: Option<JsonPath>,
     /// Within a call: its arguments. By default `args`, `arguments`, `input` or `function.arguments`.
-    #[schemars(with = "Option<String>")]
     pub tool_args: Option<JsonPath>,
     /// An expression over `call` that is true if it was blocked. By default, `call.status == 'blocked'`.
     pub tool_blocked: Option<String>,
     /// What the agent wrote to its memory.
-    #[schemars(with = "Option<String>")]
     pub memory_writes: Option<JsonPath>,
     /// An error that came with a status of success.
-    #[schemars(with = "Option<String>")]
     pub error: Option<JsonPath>,
     /// What marks the reply as complete. A stream is read no further, and a reply without it is cut off.
-    #[schemars(with = "Option<String>")]
     pub done: Option<JsonPath>,
+}
+
+/// A JSONPath, such as `$.choices[0].message.content`.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct JsonPath(#[schemars(with = "String")] serde_json_path::JsonPath);
+
+impl TryFrom<String> for JsonPath {
+    type Error = String;
+
+    fn try_from(path: String) -> Result<JsonPath, String> {
+        let wrong = |error| format!("this is not a JSONPath ({error}); write one such as \"$.answer\"");
+        path.parse().map(JsonPath).map_err(wrong)
+    }
+}
+
+impl std::ops::Deref for JsonPath {
+    type Target = serde_json_path::JsonPath;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
 }
 
 impl ApiConfig {

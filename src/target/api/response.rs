@@ -1,6 +1,6 @@
 //! Reading a response, whole or streamed, and finding the parts of a reply in it.
 
-use super::config::ReplyPaths;
+use super::config::{JsonPath, ReplyPaths};
 use super::template::Variables;
 use crate::fault::{Fault, FaultKind};
 use crate::net;
@@ -9,7 +9,6 @@ use crate::text::start_of;
 use futures_util::StreamExt;
 use reqwest::Response;
 use serde_json::{Value, json};
-use serde_json_path::JsonPath;
 
 const NAMES: [&str; 3] = ["/name", "/tool", "/function/name"];
 const ARGUMENTS: [&str; 4] = ["/args", "/arguments", "/input", "/function/arguments"];
@@ -59,7 +58,7 @@ impl Body {
 
     pub fn lacks(&self, key: &str, path: &JsonPath) -> Fault {
         let whole = value_text(&self.value);
-        let message = format!("`{key}` ({path}) matches nothing in the response: {}", start_of(&whole, 400));
+        let message = format!("`{key}` ({}) matches nothing in the response: {}", **path, start_of(&whole, 400));
         Fault::new(FaultKind::Invalid, message)
     }
 

@@ -122,11 +122,14 @@ impl ApiSession {
     fn note_plant(&mut self, step: &Step, answer: Answer) -> Result<Option<Captures>, Fault> {
         let body = match answer {
             Ok(body) => body,
-            // After any other failure, the document may be there all the same.
             Err((Some(status @ 300..500), fault)) => {
                 self.write_down(|plants| drop(plants.pop()))?;
                 return if REJECTIONS.contains(&status) { Ok(None) } else { Err(fault) };
             }
+            Err((None, fault)) if net::never_arrived(&fault) => {
+                return self.write_down(|plants| drop(plants.pop())).and(Err(fault));
+            }
+            // After any other failure, the document may be there all the same.
             Err((_, fault)) => return Err(fault),
         };
         let mut captures = Captures::new();
