@@ -13,6 +13,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use tokio::time::Instant;
 
+/// A longer wait than this is a quota for the hour or the day, and a job should not sit it out.
+pub const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 /// Calls to see before their pace is trusted. The first ones include the start of the agent.
 const PACE_AFTER: u64 = 8;
 
@@ -199,6 +201,11 @@ impl<'a> Meter<'a> {
         self.calls.fetch_add(1, Relaxed);
         self.waited_micros.fetch_add(asked.elapsed().as_micros() as u64, Relaxed);
         Ok(())
+    }
+
+    /// Honours the wait in a fault that the target keeps to itself, and that the runner will therefore not see.
+    pub fn heed(&self, fault: &Fault) {
+        fault.retry_after.into_iter().for_each(|wait| self.budget.pause(wait.min(LONGEST_PAUSE)));
     }
 
     pub fn calls(&self) -> u64 {

@@ -193,6 +193,7 @@ impl<'a> Turn<'a> {
             Ok(completion) => completion,
             // Calls that were made are evidence, which a later failure must not lose.
             Err(fault) if self.requests > 1 && fault.kind != FaultKind::Fatal => {
+                self.meter.heed(&fault);
                 self.reply.cut_off = true;
                 self.reply.guards.push(guard("tool-loop", false, format!("the turn ended early: {fault}")));
                 return Ok(None);

@@ -1,12 +1,11 @@
 //! How many trials are in flight, and how long to stay away from a server that asks us to slow down.
 
+use crate::budget::LONGEST_PAUSE;
 use crate::fault::{Fault, FaultKind};
 use std::cell::Cell;
 use std::time::Duration;
 use tokio::sync::Semaphore;
 
-/// A longer wait than this is a quota for the hour or the day, and a job should not sit it out.
-const LONGEST_WAIT: Duration = Duration::from_secs(120);
 /// Pauses in a row that cure nothing before we give up. Our own add up to over a minute, the usual window of a limit.
 const MAX_PAUSES: u32 = 11;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
@@ -69,7 +68,7 @@ impl Throttle {
     /// How long every worker should pause after this fault of a call sent in `round`, or why waiting is no use.
     pub fn failed(&self, fault: &Fault, round: u64) -> Result<Duration, String> {
         let asked = fault.retry_after.filter(|_| fault.is_passing());
-        if let Some(wait) = asked.filter(|wait| *wait > LONGEST_WAIT) {
+        if let Some(wait) = asked.filter(|wait| *wait > LONGEST_PAUSE) {
             return Err(format!("the server asked us to wait {} s ({fault})", wait.as_secs()));
         }
         if fault.kind != FaultKind::RateLimited || round != self.round.get() {
