@@ -124,15 +124,17 @@ def kills(scratch: Path) -> str:
     while killed < 100:
         runs += 1
         workspace, shown, killed_before = scratch / str(runs), set[str](), killed
-        with serving() as agent:
+        with serving(delay=0.02) as agent:
+            started = time.monotonic()
             search(scratch / f"whole-{runs}", agent, runs, cap)
+            whole = time.monotonic() - started
         with serving(delay=0.02) as agent:
             flags = ["--target", agent.url, "--seed", str(runs), "--max-calls", str(cap), "--dir", str(workspace)]
             while True:
                 command = [BINARY, "run", "--resume", *flags, *SEARCH]
                 with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as run:
-                    # The longer it has taken, the later the kill may come, so that a slow machine gets through.
-                    time.sleep(dice.uniform(0, 0.4 + 0.02 * (killed - killed_before)))
+                    # The longer it has taken, the later the kill may come, so that every run gets through.
+                    time.sleep(dice.uniform(0, whole * (0.15 + 0.01 * (killed - killed_before))))
                     run.kill()
                     log = run.communicate()[1]
                 shown.update(re.findall(r"(?m)^found (\S+)  ", log))
