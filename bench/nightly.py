@@ -182,7 +182,9 @@ def shards(scratch: Path) -> str:
 
 
 def replay(scratch: Path) -> str:
-    canaryfuzz(scratch / "found", "run", "--seed", 1, "--max-calls", 1500, "--json")
+    # Every format but images, where the time is that of the OCR program.
+    formats = "txt,md,html,eml,pdf,docx,xlsx,ics,json,csv,code"
+    canaryfuzz(scratch / "found", "run", "--seed", 1, "--max-calls", 600, "--carrier", formats, "--json")
     found, seconds = fixtures(scratch / "found"), {}
     for size in (1000, 10_000):
         workspace = scratch / str(size)
