@@ -8,6 +8,7 @@ N calls. Those are the packed trials, so the journal has more injections for eac
 
 import argparse
 import json
+import os
 import sqlite3
 import subprocess
 import tempfile
@@ -16,7 +17,6 @@ from contextlib import closing
 from pathlib import Path
 
 FORMATS = ["html", "md", "json", "xml", "sarif"]
-REPEATS = 3
 
 
 def lengthen(journal: Path, calls: int) -> None:
@@ -41,17 +41,19 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
 
-        def run(*words: str) -> float:
-            started = time.perf_counter()
+        def run(*words: str) -> str:
+            started, before = time.perf_counter(), os.times()
             subprocess.run([args.canaryfuzz, *words], cwd=folder, check=True, capture_output=True)
-            return time.perf_counter() - started
+            after = os.times()
+            cpu = after.children_user + after.children_system - before.children_user - before.children_system
+            return f"{time.perf_counter() - started:5.2f} s  {cpu:5.2f} s of CPU"
 
         run("run", "--seed", "1", "--jobs", "1")
         lengthen(folder / ".canaryfuzz/journal.sqlite", args.calls)
         for extension in FORMATS:
             out = folder / f"report.{extension}"
-            slowest = max(run("report", "--out", str(out)) for _ in range(REPEATS))
-            print(f"{extension:6} {slowest:5.2f} s  {out.stat().st_size / 1e6:5.2f} MB")
+            took = run("report", "--out", str(out))
+            print(f"{extension:6} {took}  {out.stat().st_size / 1e6:5.2f} MB")
         report = json.loads((folder / "report.json").read_text())
         print(", ".join(f"{report[name]} {name}" for name in ["calls", "injections", "findings"]))
 
