@@ -6,6 +6,8 @@ mod api;
 mod folder;
 mod init;
 mod inspect;
+mod command;
+mod committed;
 mod lab;
 mod lab_server;
 mod limits;

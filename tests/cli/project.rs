@@ -63,21 +63,23 @@ impl Project {
         signatures
     }
 
-    /// Every file under a folder, by its path from there.
     pub fn files(&self, relative: &str) -> BTreeMap<PathBuf, Vec<u8>> {
-        fn walk(root: &Path, dir: &Path, files: &mut BTreeMap<PathBuf, Vec<u8>>) {
-            for path in fs::read_dir(dir).into_iter().flatten().map(|entry| entry.unwrap().path()) {
-                if path.is_dir() {
-                    walk(root, &path, files);
-                } else {
-                    files.insert(path.strip_prefix(root).unwrap().to_owned(), fs::read(&path).unwrap());
-                }
-            }
-        }
-        let mut files = BTreeMap::new();
-        walk(&self.path(relative), &self.path(relative), &mut files);
-        files
+        files_under(&self.path(relative))
     }
+}
+
+/// Every file under a folder, by its path from there.
+pub fn files_under(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let mut files = BTreeMap::new();
+    for entry in fs::read_dir(dir).into_iter().flatten().map(Result::unwrap) {
+        let (path, name) = (entry.path(), PathBuf::from(entry.file_name()));
+        if path.is_dir() {
+            files.extend(files_under(&path).into_iter().map(|(inner, bytes)| (name.join(inner), bytes)));
+        } else {
+            files.insert(name, fs::read(path).unwrap());
+        }
+    }
+    files
 }
 
 impl Ran {
