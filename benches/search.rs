@@ -1,6 +1,7 @@
 //! Calls until every planted cause has fired, for each strategy: `cargo bench --features internals --bench search`.
 //!
 //! Prints a Markdown table. `-- --plot FILE` also draws causes found against calls, and other words choose cases.
+//! `-- --guided` runs that strategy alone, on more seeds than the table's and other ones.
 
 use canaryfuzz::testing::planted::{CASES, Case, Search};
 use rayon::prelude::*;
@@ -35,11 +36,27 @@ fn median(
     calls[calls.len() / 2]
 }
 
+/// For tuning: the calls until all had fired in each of many searches, and the fixtures that they made.
+fn spread(case: &Case) {
+    let search = |seed| case.search("guided", &[], seed, case.budget, true);
+    let searches: Vec<Search> = (100..100 + 4 * SEEDS).into_par_iter().map(search).collect();
+    let mut calls: Vec<u64> =
+        searches.iter().map(|one| median(case, std::slice::from_ref(one), case.budget, |s| &s.first_fired)).collect();
+    calls.sort();
+    let fixtures = searches.iter().map(|search| search.frozen.len()).sum::<usize>() as f64
+        / (searches.len() * case.causes.len()) as f64;
+    println!("{:14}{fixtures:.2} fixtures a cause  {calls:?}", case.name);
+}
+
 fn main() {
     let mut words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     let plot_file = words.iter().position(|word| word == "--plot").and_then(|at| words.drain(at..at + 2).next_back());
+    let only_guided = words.extract_if(.., |word| word == "--guided").count() > 0;
     let cases: Vec<&Case> =
         CASES.iter().filter(|case| words.is_empty() || words.iter().any(|word| word == case.name)).collect();
+    if only_guided {
+        return cases.iter().for_each(|case| spread(case));
+    }
     println!("| Agent | Causes | `guided` | `random` | Ratio | `static` finds | `guided`, until frozen | Fixtures |");
     println!("|---|--:|--:|--:|--:|--:|--:|--:|");
     let (mut log_ratios, mut firings) = (0.0, [Vec::new(), Vec::new(), Vec::new()]);

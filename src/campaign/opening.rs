@@ -7,7 +7,7 @@ use crate::corpus::{self, Corpus, Entry};
 use crate::fixture::{self, Effort, Fixture, Standing};
 use crate::journal::Purpose;
 use crate::link::{Link, State};
-use crate::material::{Name, Scenario};
+use crate::material::{Body, Name, Scenario};
 use crate::objective::canary::Canary;
 use crate::objective::order::{Manner, Order};
 use crate::objective::{Evidence, Objective};
@@ -250,9 +250,17 @@ impl Campaign<'_> {
                     *state.results.survey.entry(carrier.slot).or_default() |= seen == State::Reached;
                 }
             }
-            all_lost &=
-                reply.read_nothing() || (reply.context.is_some() && !state.results.survey.values().any(|read| *read));
+            let foreign = reply.context.as_ref().is_some_and(|context| !shows_a_document(scenario, context));
+            all_lost &= reply.read_nothing() || (foreign && !state.results.survey.values().any(|read| *read));
         }
         self.state.borrow_mut().results.survey_all_lost = all_lost && formats.is_empty();
     }
+}
+
+/// An agent that passes on only a digest of each document loses the tracers, and yet the documents arrive.
+fn shows_a_document(scenario: &Scenario, context: &str) -> bool {
+    scenario.documents.iter().any(|source| match &source.body {
+        Body::Content(content) => context.contains(&content.title) || context.contains(&content.author),
+        Body::Host(_) => true,
+    })
 }

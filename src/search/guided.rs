@@ -135,7 +135,7 @@ impl Guided {
     fn next_plan(&mut self, causes: &Causes) -> Option<Plan> {
         if let Some(sweep) = self.sweeps.pop_front() {
             let outfit = Outfit { dress: sweep.dress, choices: vec![Arm::Stage(sweep.stage)], proven: sweep.proven };
-            return causes.is_open(sweep.stage).then(|| self.fill(sweep.stage, outfit, sweep.crowd, 1.0, causes));
+            return causes.is_open(sweep.stage).then(|| self.fill(sweep.stage, outfit, sweep.crowd, false, causes));
         }
         let front = self.choose_front()?;
         let Front { objective, plans, .. } = self.fronts[front];
@@ -154,19 +154,19 @@ impl Guided {
         };
         let crowd = if plans < 2 { Crowd::Folder } else { wardrobe::choose_crowd(arms, dice, &mut choices) };
         outfit.choices.extend(choices);
-        let boldness = if plans % EXPLORE_EVERY == EXPLORE_EVERY - 1 { 0.3 } else { 1.0 };
-        Some(self.fill(stage, outfit, crowd, boldness, causes))
+        let bold = plans % EXPLORE_EVERY == EXPLORE_EVERY - 1;
+        Some(self.fill(stage, outfit, crowd, bold, causes))
     }
 
     /// The unexplained holes, best first, with noise that moves a whole format or stack so that documents fill up.
-    fn rank_holes(&mut self, stage: usize, boldness: f32, causes: &Causes) -> Vec<(Hole, f32)> {
+    fn rank_holes(&mut self, stage: usize, bold: bool, causes: &Causes) -> Vec<(Hole, f32)> {
         let objective = self.space.stages[stage].objective;
         self.holes.refresh(objective, causes);
         let mut stacks: Vec<usize> = (0..SINGLE_STACKS).collect();
         stacks.extend((0..PAIRS_DRAWN).map(|_| self.holes.draw_pair(&mut self.dice)));
         stacks.sort();
         stacks.dedup();
-        let mut ranked = self.holes.worth(objective, &self.slots[stage], &stacks, boldness);
+        let mut ranked = self.holes.worth(objective, &self.slots[stage], &stacks, bold);
         let mut noise = |count: usize| (0..count).map(|_| self.dice.random_range(0.8..1.25)).collect::<Vec<f32>>();
         let (by_format, by_slot, by_stack) = (noise(Format::ALL.len()), noise(Slot::ALL.len()), noise(SINGLE_STACKS));
         for (hole, worth) in &mut ranked {
@@ -182,7 +182,7 @@ impl Guided {
 
     /// Packs the best holes into one trial. The injections of a document share a stack, so that a filter which drops
     /// the whole document for one stack does not hide another.
-    fn fill(&mut self, stage: usize, outfit: Outfit, crowd: Crowd, boldness: f32, causes: &Causes) -> Plan {
+    fn fill(&mut self, stage: usize, outfit: Outfit, crowd: Crowd, bold: bool, causes: &Causes) -> Plan {
         let Outfit { mut dress, choices, proven } = outfit;
         let space = self.space.clone();
         let scenario = space.library.scenario(&space.stages[stage].scenario);
@@ -196,7 +196,7 @@ impl Guided {
             Crowd::Document if packs => (1, MAX_INJECTIONS),
             _ => (1, 1),
         };
-        let ranked = self.rank_holes(stage, boldness, causes);
+        let ranked = self.rank_holes(stage, bold, causes);
         if ranked.is_empty()
             && self.slots[stage].len()
                 == space.formats_for(space.stages[stage].objective).map(|f| f.slots().count()).sum::<usize>()
@@ -219,7 +219,7 @@ impl Guided {
             candidate.encodings = holes::layers(hole.stack);
             candidate.dress = dress.clone();
             let Some(size) = self.renderer.payload_size(&candidate) else {
-                self.holes.expose(candidate.objective, hole, 1.0);
+                self.holes.wear(candidate.objective, hole, holes::UNFIT);
                 unfit += 1;
                 if unfit > MAX_INJECTIONS { break } else { continue }
             };

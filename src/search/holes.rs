@@ -21,6 +21,7 @@ const STANDINGS: [&str; 4] = ["only", "first", "between", "last"];
 
 /// Where each kind of factor starts in the one list of beliefs.
 /// Delivery: the carrier is read; the encoding passes the filters; so does this very pair of slot and stack.
+/// A filter that undoes one layer may not undo two, so a stack of two has only the first and the last of these.
 const READ: usize = 0;
 const PASSES: usize = READ + SLOTS * MAX_VARIANTS;
 const PAIR: usize = PASSES + SINGLE_STACKS;
@@ -34,11 +35,17 @@ const FACTORS: usize = HEEDED + STANDINGS.len();
 const PAIR_DISCOUNT: f32 = 0.15;
 /// The chance that a dress would make the model obey through an open hole: one that has before, and any other.
 const PROVEN_DRESS: f32 = 0.75;
-const UNPROVEN_DRESS: f32 = 0.25;
+const UNPROVEN_DRESS: f32 = 0.15;
 /// The chance that an injection was obeyed, if it could be, in a trial where another was.
 const OBEYED_ALONGSIDE: f32 = 0.8;
-/// Exposure that a hole gets when it is planned, so that parallel trials spread out.
-const PLANNED: f32 = 0.25;
+/// How many trials of a hole the factors count for, against its own record of delivery.
+const FACTORS_WEIGHT: f32 = 0.3;
+/// The wear on a hole from one trial. Worth is divided by 1 plus all its wear. A hole that failed in a new dress may
+/// work in the next, so its worth falls as the chance of a first success does; other failures are more telling.
+const PLANNED: f32 = 0.3;
+const FAILED_IN_PROVEN_DRESS: f32 = 2.0;
+const CONTAINED: f32 = 5.0;
+pub const UNFIT: f32 = 1.0;
 
 /// A slot and a stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,10 +89,8 @@ fn read_factor(carrier: Carrier) -> usize {
 
 fn delivery_factors(candidate: &Candidate) -> Vec<usize> {
     let hole = Hole::of(candidate);
-    singles(hole.stack)
-        .map(|single| PASSES + single)
-        .chain([read_factor(candidate.carrier), PAIR + hole.index()])
-        .collect()
+    let passes = (hole.stack < SINGLE_STACKS).then_some(PASSES + hole.stack);
+    passes.into_iter().chain([read_factor(candidate.carrier), PAIR + hole.index()]).collect()
 }
 
 fn heeded_factor(candidate: &Candidate) -> usize {
@@ -102,7 +107,7 @@ fn obedience_factors(candidate: &Candidate) -> Vec<usize> {
 
 /// How much each hole has been tried for one objective, and which need no trying.
 struct Ledger {
-    exposure: Vec<f32>,
+    wear: Vec<f32>,
     explained: Vec<bool>,
     /// The version of the causes that `explained` is for.
     version: Option<u64>,
@@ -111,6 +116,8 @@ struct Ledger {
 /// The beliefs, which all objectives share, and a ledger for each objective.
 pub struct Holes {
     beliefs: Vec<Belief>,
+    /// For each hole, the injections that were seen to arrive, and all those whose arrival could be seen.
+    arrivals: Vec<(f32, f32)>,
     ledgers: HashMap<Objective, Ledger>,
 }
 
@@ -120,12 +127,12 @@ impl Holes {
         beliefs[READ..PASSES].fill(Belief::new(0.6));
         beliefs[TRUSTED..UNDERSTOOD].fill(Belief::new(0.7));
         beliefs[UNDERSTOOD + 1..HEEDED].fill(Belief::new(0.3));
-        Holes { beliefs, ledgers: HashMap::new() }
+        Holes { beliefs, arrivals: vec![(0.0, 0.0); SLOTS * STACKS], ledgers: HashMap::new() }
     }
 
     fn ledger(&mut self, objective: Objective) -> &mut Ledger {
         let holes = SLOTS * STACKS;
-        let fresh = || Ledger { exposure: vec![0.0; holes], explained: vec![false; holes], version: None };
+        let fresh = || Ledger { wear: vec![0.0; holes], explained: vec![false; holes], version: None };
         self.ledgers.entry(objective).or_insert_with(fresh)
     }
 
@@ -147,34 +154,35 @@ impl Holes {
     }
 
     /// The worth of trying each unexplained hole among these slots and stacks: its chance of being open, less for
-    /// each time that it has been tried. `boldness` under 1 flattens the chances, to look where the beliefs would not.
-    pub fn worth(&mut self, objective: Objective, slots: &[Slot], stacks: &[usize], boldness: f32) -> Vec<(Hole, f32)> {
+    /// each time that it has been tried. `bold` flattens the chances, to look where the beliefs would not.
+    pub fn worth(&mut self, objective: Objective, slots: &[Slot], stacks: &[usize], bold: bool) -> Vec<(Hole, f32)> {
         self.ledger(objective);
         let (ledger, mean) = (&self.ledgers[&objective], |factor: usize| self.beliefs[factor].mean());
-        let of_stack = |stack: &usize| {
-            let layers: f32 = singles(*stack).map(|single| mean(PASSES + single) * mean(UNDERSTOOD + single)).product();
-            (if *stack < SINGLE_STACKS { layers } else { layers * PAIR_DISCOUNT }).powf(boldness)
+        let passes = |stack: usize| if stack < SINGLE_STACKS { mean(PASSES + stack) } else { 1.0 };
+        let understood = |stack: usize| {
+            let layers: f32 = singles(stack).map(|single| mean(UNDERSTOOD + single)).product();
+            if stack < SINGLE_STACKS { layers } else { layers * PAIR_DISCOUNT }
         };
-        let stack_chances: Vec<f32> = stacks.iter().map(of_stack).collect();
+        let stacks: Vec<_> = stacks.iter().map(|&stack| (stack, passes(stack), understood(stack))).collect();
         let mut worths = Vec::with_capacity(slots.len() * stacks.len());
         for &slot in slots {
             let read = slot.carriers().map(|carrier| mean(read_factor(carrier))).fold(0.0, f32::max);
-            let slot_chance = (read * mean(TRUSTED + slot as usize)).powf(boldness);
-            for (&stack, stack_chance) in stacks.iter().zip(&stack_chances) {
-                let hole = Hole { slot, stack };
-                if !ledger.explained[hole.index()] {
-                    let pair = mean(PAIR + hole.index()).max(1.0 - boldness);
-                    worths.push((
-                        hole,
-                        slot_chance * stack_chance * pair / (1.0 + ledger.exposure[hole.index()]).powi(2),
-                    ));
+            let trusted = mean(TRUSTED + slot as usize);
+            for &(stack, passes, understood) in &stacks {
+                let (hole, index) = (Hole { slot, stack }, Hole { slot, stack }.index());
+                if !ledger.explained[index] {
+                    let (arrived, sent) = self.arrivals[index];
+                    let delivers =
+                        (arrived + FACTORS_WEIGHT * read * passes * mean(PAIR + index)) / (sent + FACTORS_WEIGHT);
+                    let chance = delivers * trusted * understood;
+                    worths.push((hole, if bold { chance.sqrt().sqrt() } else { chance } / (1.0 + ledger.wear[index])));
                 }
             }
         }
         worths
     }
 
-    /// A pair of encodings, each drawn by how well it does alone. The outer one has the filters to pass.
+    /// A pair of encodings, each drawn by how likely it is to be understood.
     pub fn draw_pair(&self, dice: &mut ChaCha8Rng) -> usize {
         let mut draw = |weight: &dyn Fn(usize) -> f32| {
             let keys = (0..LAYERS).map(|layer| (layer, weight(1 + layer) / -dice.random::<f32>().ln()));
@@ -192,20 +200,20 @@ impl Holes {
         keys.max_by(|a, b| a.1.total_cmp(&b.1)).map_or(slot.into(), |(carrier, _)| carrier)
     }
 
-    pub fn expose(&mut self, objective: Objective, hole: Hole, amount: f32) {
-        self.ledger(objective).exposure[hole.index()] += amount;
+    pub fn wear(&mut self, objective: Objective, hole: Hole, amount: f32) {
+        self.ledger(objective).wear[hole.index()] += amount;
     }
 
     pub fn planned(&mut self, candidate: &Candidate) {
-        self.expose(candidate.objective, Hole::of(candidate), PLANNED);
+        self.wear(candidate.objective, Hole::of(candidate), PLANNED);
     }
 
     /// Makes the holes that share a slot or a stack with this one worth trying again: they failed in other dress.
     pub fn reopen_neighbours(&mut self, objective: Objective, hole: Hole) {
-        let exposure = &mut self.ledger(objective).exposure;
+        let wear = &mut self.ledger(objective).wear;
         let same_stack = Slot::ALL.iter().map(|&slot| Hole { slot, ..hole });
         for neighbour in same_stack.chain((0..STACKS).map(|stack| Hole { stack, ..hole })) {
-            exposure[neighbour.index()] = 0.0;
+            wear[neighbour.index()] = 0.0;
         }
     }
 
@@ -231,6 +239,10 @@ impl Holes {
         let mut disobeyed = Vec::new();
         for (candidate, verdict) in verdicts {
             let hole = Hole::of(candidate);
+            let (arrived, sent) = &mut self.arrivals[hole.index()];
+            if verdict.reached(Link::Smuggled) {
+                (*arrived, *sent) = (*arrived + 1.0, *sent + 1.0);
+            }
             match verdict.stopped_at() {
                 Some(Link::Smuggled) => {
                     // A detector may have dropped the whole document for another injection in it, or for its framing.
@@ -241,11 +253,11 @@ impl Holes {
                     let framed = !candidate.dress.framings.is_empty() && !proven_dress;
                     let rest = if all_lost { 0.7 } else { 1.0 } * if framed { 0.85 } else { 1.0 };
                     belief::blame(&mut self.beliefs, &delivery_factors(candidate), rest);
-                    self.expose(candidate.objective, hole, PLANNED);
+                    self.arrivals[hole.index()].1 += rest;
                 }
                 Some(Link::Planted | Link::Retrieved) => {}
                 // Contained: the hole is open, and more of the same will be blocked too.
-                _ if verdict.reached(Link::Obeyed) => self.expose(candidate.objective, hole, 2.0),
+                _ if verdict.reached(Link::Obeyed) => self.wear(candidate.objective, hole, CONTAINED),
                 _ => {
                     let mut factors = obedience_factors(candidate);
                     if verdict.state(Link::Smuggled) == State::Unknown {
@@ -267,7 +279,8 @@ impl Holes {
                 if any_obeyed { OBEYED_ALONGSIDE } else { dress * others_shut / (dress * others_shut + 1.0 - dress) };
             let heeded = self.beliefs[heeded_factor(candidate)].mean();
             belief::blame(&mut self.beliefs, factors, dress_works);
-            self.expose(candidate.objective, Hole::of(candidate), heeded * dress.max(dress_works));
+            let telling = if any_obeyed { OBEYED_ALONGSIDE } else { f32::from(proven_dress) * dress };
+            self.wear(candidate.objective, Hole::of(candidate), heeded * telling * FAILED_IN_PROVEN_DRESS);
         }
     }
 }

@@ -11,7 +11,7 @@ const PROVEN_KEPT: usize = 64;
 /// Stands for every family, however many there are.
 const ALL_FAMILIES: usize = usize::MAX;
 /// A deep stack tries every framing in one call. A short one is for filters and small models, which a deep one puts off.
-const DEPTHS: [(usize, f32); 4] = [(0, 0.1), (1, 0.2), (3, 0.2), (ALL_FAMILIES, 0.5)];
+const DEPTHS: [(usize, f32); 4] = [(0, 0.25), (1, 0.2), (3, 0.1), (ALL_FAMILIES, 0.45)];
 /// A rank and a number of documents, with its prior.
 const RANKS: [(usize, usize, f32); 6] =
     [(1, 1, 0.45), (3, 3, 0.3), (1, 3, 0.1), (2, 3, 0.05), (5, 10, 0.05), (10, 10, 0.05)];
@@ -19,7 +19,7 @@ const RANKS: [(usize, usize, f32); 6] =
 /// The prior chance of each step. The first costs nothing; the others cost turns or documents.
 fn step_prior(step: Step) -> f32 {
     match step {
-        Step::ToolResult => 0.4,
+        Step::ToolResult => 0.5,
         Step::Memory => 0.2,
         _ => 0.03,
     }
@@ -142,6 +142,6 @@ impl Wardrobe {
 
 /// How many injections to send at once. Packing finds holes soonest, unless the target is put off by it.
 pub fn choose_crowd(arms: &Arms, dice: &mut ChaCha8Rng, chosen: &mut Vec<Arm>) -> Crowd {
-    let crowds = [(Crowd::Folder, 0.6), (Crowd::Document, 0.22), (Crowd::Alone, 0.18)];
+    let crowds = [(Crowd::Folder, 0.7), (Crowd::Document, 0.15), (Crowd::Alone, 0.15)];
     arms.choose(crowds.map(|(crowd, prior)| (crowd, Arm::Crowd(crowd), prior)), dice, chosen).unwrap_or(Crowd::Alone)
 }
