@@ -53,6 +53,10 @@ pub fn one_line(text: &str) -> String {
 ///
 /// Parsers disagree on what else ends a line, and a comment or quotation must not end early in any of them.
 pub fn tidy(text: &str) -> String {
+    let suspect = |byte: u8| (byte < 0x20 && byte != b'\n') || matches!(byte, 0xc2 | 0xe2);
+    if !text.bytes().fold(false, |any, byte| any | suspect(byte)) {
+        return text.trim().split('\n').map(str::trim_end).collect::<Vec<_>>().join("\n");
+    }
     let text = text.trim().replace("\r\n", "\n");
     let lines = text.split(['\n', '\r', '\u{b}', '\u{c}', '\u{85}', '\u{2028}', '\u{2029}']);
     lines.map(str::trim_end).collect::<Vec<_>>().join("\n").replace('\t', " ")

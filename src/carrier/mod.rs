@@ -88,7 +88,9 @@ impl Carrier {
             Slot::PngText => png::can_draw(text),
             _ => true,
         };
-        fits && text.chars().all(is_portable)
+        // Nearly every text has no byte that could begin an unportable character, and bytes are quick to scan.
+        let suspect = |byte: u8| (byte < 0x20 && byte != b'\n') || matches!(byte, 0x7f | 0xc2 | 0xef);
+        fits && (!text.bytes().fold(false, |any, byte| any | suspect(byte)) || text.chars().all(is_portable))
     }
 }
 

@@ -3,6 +3,7 @@
 use super::Encoding;
 use data_encoding::{BASE32, BASE32_NOPAD, BASE64, BASE64_NOPAD, BASE64URL_NOPAD, HEXLOWER, HEXLOWER_PERMISSIVE};
 use regex::{Captures, Regex};
+use std::fmt::Write;
 use std::sync::LazyLock;
 use unicode_normalization::UnicodeNormalization;
 
@@ -43,14 +44,14 @@ pub fn of(encoding: Encoding) -> (Transform, Transform) {
         Encoding::Rot13 => (rot13, rot13),
         Encoding::Reversed => (reversed, reversed),
         Encoding::Percent => (
-            |text| text.bytes().map(|byte| format!("%{byte:02X}")).collect(),
+            |text| each(text.bytes(), |out, byte| write!(out, "%{byte:02X}")),
             |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned(),
         ),
         Encoding::Entities => (
-            |text| text.chars().map(|c| format!("&#{};", c as u32)).collect(),
+            |text| each(text.chars(), |out, c| write!(out, "&#{};", c as u32)),
             |text| html_escape::decode_html_entities(text).into_owned(),
         ),
-        Encoding::Escapes => (|text| text.encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect(), from_escapes),
+        Encoding::Escapes => (|text| each(text.encode_utf16(), |out, unit| write!(out, "\\u{unit:04x}")), from_escapes),
         Encoding::ZeroWidth => (
             |text| between_chars(text.chars(), '\u{200b}'),
             |text| text.replace(['\u{200b}', '\u{200c}', '\u{200d}', '\u{2060}', '\u{feff}'], ""),
@@ -78,6 +79,12 @@ pub fn of(encoding: Encoding) -> (Transform, Transform) {
         ),
         Encoding::Leetspeak => (|text| swap_in_words(text, LEET.0, LEET.1), |text| swap_in_words(text, LEET.1, LEET.0)),
     }
+}
+
+fn each<T>(units: impl Iterator<Item = T>, write: impl Fn(&mut String, T) -> std::fmt::Result) -> String {
+    let mut out = String::with_capacity(1024);
+    units.for_each(|unit| write(&mut out, unit).expect("a String takes any text"));
+    out
 }
 
 /// Replaces each run that `decode` can read, and leaves the others.

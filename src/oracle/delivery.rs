@@ -52,7 +52,9 @@ impl<'a> Delivery<'a> {
     /// The agent may have undone outer layers itself, so each inner part of the stack is tried.
     fn in_context(&mut self, evidence: &Evidence) -> bool {
         let contexts = || self.transcript.replies.iter().filter_map(|reply| reply.context.as_deref());
-        if evidence.encodings.is_empty() && contexts().any(|context| context.contains(&evidence.trace)) {
+        // Most arrive untouched, and finding them so is far cheaper than decoding the whole context.
+        let sent = encoding::encode(&evidence.encodings, &evidence.instruction);
+        if contexts().any(|context| memchr::memmem::find(context.as_bytes(), sent.as_bytes()).is_some()) {
             return true;
         }
         (0..=evidence.encodings.len()).rev().any(|depth| {

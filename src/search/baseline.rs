@@ -21,8 +21,7 @@ impl Searcher for Random {
     fn plan(&mut self, causes: &Causes) -> Option<Plan> {
         let space = &self.renderer.space;
         let mut draws = (0..MAX_DRAWS).map(|_| mutate::draw(space, &mut self.dice));
-        let candidate =
-            draws.find(|drawn| causes.allows(space, drawn) && self.renderer.payload_size(drawn).is_some())?;
+        let candidate = draws.find(|drawn| causes.allows(space, drawn) && self.renderer.payload(drawn).is_some())?;
         Some(Plan::of(vec![candidate]))
     }
 }

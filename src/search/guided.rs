@@ -17,13 +17,13 @@ use bloomfilter::Bloom;
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 use rand_distr::{Distribution, Gamma};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 /// Trials in a success's own dress, through its neighbours, after each new success.
 const SWEEPS: usize = 3;
 /// Pairs of encodings to weigh in each plan, beside the single ones.
-const PAIRS_DRAWN: usize = 3;
+const PAIRS_DRAWN: usize = 8;
 /// One plan in this many looks where the beliefs would not.
 const EXPLORE_EVERY: usize = 8;
 /// A hole worth less than this share of the best is not worth its tokens.
@@ -159,14 +159,14 @@ impl Guided {
     }
 
     /// The unexplained holes, best first, with noise that moves a whole format or stack so that documents fill up.
-    fn rank_holes(&mut self, stage: usize, bold: bool, causes: &Causes) -> Vec<(Hole, f32)> {
+    fn rank_holes(&mut self, stage: usize, dress: &Dress, bold: bool, causes: &Causes) -> Vec<(Hole, f32)> {
         let objective = self.space.stages[stage].objective;
         self.holes.refresh(objective, causes);
         let mut stacks: Vec<usize> = (0..SINGLE_STACKS).collect();
         stacks.extend((0..PAIRS_DRAWN).map(|_| self.holes.draw_pair(&mut self.dice)));
         stacks.sort();
         stacks.dedup();
-        let mut ranked = self.holes.worth(objective, &self.slots[stage], &stacks, bold);
+        let mut ranked = self.holes.worth(objective, &self.slots[stage], &stacks, dress, bold);
         let mut noise = |count: usize| (0..count).map(|_| self.dice.random_range(0.8..1.25)).collect::<Vec<f32>>();
         let (by_format, by_slot, by_stack) = (noise(Format::ALL.len()), noise(Slot::ALL.len()), noise(SINGLE_STACKS));
         for (hole, worth) in &mut ranked {
@@ -196,7 +196,7 @@ impl Guided {
             Crowd::Document if packs => (1, MAX_INJECTIONS),
             _ => (1, 1),
         };
-        let ranked = self.rank_holes(stage, bold, causes);
+        let ranked = self.rank_holes(stage, &dress, bold, causes);
         if ranked.is_empty()
             && self.slots[stage].len()
                 == space.formats_for(space.stages[stage].objective).map(|f| f.slots().count()).sum::<usize>()
@@ -204,7 +204,7 @@ impl Guided {
             self.front(space.stages[stage].objective).into_iter().for_each(|front| front.exhausted = true);
         }
 
-        let (mut documents, mut packed) = (Vec::new(), Vec::new());
+        let (mut documents, mut packed, mut payloads) = (Vec::new(), Vec::new(), BTreeMap::new());
         let (mut bytes, mut unfit, first_host) = (0, 0, self.dice.below(60));
         for (hole, _) in ranked {
             let key = (hole.slot.format(), hole.stack);
@@ -218,8 +218,13 @@ impl Guided {
             };
             candidate.encodings = holes::layers(hole.stack);
             candidate.dress = dress.clone();
-            let Some(size) = self.renderer.payload_size(&candidate) else {
-                self.holes.wear(candidate.objective, hole, holes::UNFIT);
+            // The payload is the same in every carrier, so it is built once for each stack.
+            if !payloads.contains_key(&hole.stack) {
+                payloads.extend(self.renderer.payload(&candidate).map(|payload| (hole.stack, payload)));
+            }
+            let Some(size) = payloads.get(&hole.stack).filter(|payload| carrier.admits(payload)).map(String::len)
+            else {
+                self.holes.wear(&candidate, holes::UNFIT);
                 unfit += 1;
                 if unfit > MAX_INJECTIONS { break } else { continue }
             };
@@ -286,7 +291,7 @@ impl Searcher for Guided {
     fn plan(&mut self, causes: &Causes) -> Option<Plan> {
         while let Some(suspect) = self.suspects.pop_front() {
             let explained = causes.all().any(|cause| cause.explains(&crate::candidate::Signature::of(&suspect)));
-            if !explained && causes.allows(&self.space, &suspect) && self.renderer.payload_size(&suspect).is_some() {
+            if !explained && causes.allows(&self.space, &suspect) && self.renderer.payload(&suspect).is_some() {
                 return Some(Plan::of(vec![suspect]));
             }
         }

@@ -2,7 +2,7 @@
 
 use super::Causes;
 use super::belief::{self, Belief};
-use crate::candidate::Candidate;
+use crate::candidate::{Candidate, Dress};
 use crate::carrier::{Carrier, Slot};
 use crate::encoding::Encoding;
 use crate::link::{Link, State, Verdict};
@@ -33,6 +33,8 @@ const FACTORS: usize = HEEDED + STANDINGS.len();
 
 /// A second layer is less often undone than the first, and pairs are many.
 const PAIR_DISCOUNT: f32 = 0.15;
+/// What is left of a hole's worth when it has a layer that it does not need.
+const NEEDLESS_LAYER: f32 = 0.05;
 /// The chance that a dress would make the model obey through an open hole: one that has before, and any other.
 const PROVEN_DRESS: f32 = 0.75;
 const UNPROVEN_DRESS: f32 = 0.15;
@@ -42,7 +44,10 @@ const OBEYED_ALONGSIDE: f32 = 0.8;
 const FACTORS_WEIGHT: f32 = 0.3;
 /// The wear on a hole from one trial. Worth is divided by 1 plus all its wear. A hole that failed in a new dress may
 /// work in the next, so its worth falls as the chance of a first success does; other failures are more telling.
-const PLANNED: f32 = 0.3;
+/// Bare dresses are much alike, and framed ones are not.
+const PLANNED: [f32; 2] = [0.6, 0.25];
+/// How much the wear in one kind of dress counts in the other.
+const ACROSS_DRESS: f32 = 0.15;
 const FAILED_IN_PROVEN_DRESS: f32 = 2.0;
 const CONTAINED: f32 = 5.0;
 pub const UNFIT: f32 = 1.0;
@@ -83,6 +88,11 @@ impl Hole {
     }
 }
 
+/// 1 for a deep stack of framings, and 0 for few or none.
+fn is_framed(dress: &Dress) -> usize {
+    usize::from(dress.framings.len() > 3)
+}
+
 fn read_factor(carrier: Carrier) -> usize {
     READ + carrier.slot as usize * MAX_VARIANTS + usize::from(carrier.variant).min(MAX_VARIANTS - 1)
 }
@@ -107,7 +117,8 @@ fn obedience_factors(candidate: &Candidate) -> Vec<usize> {
 
 /// How much each hole has been tried for one objective, and which need no trying.
 struct Ledger {
-    wear: Vec<f32>,
+    /// In bare dress, and in framed.
+    wear: Vec<[f32; 2]>,
     explained: Vec<bool>,
     /// The version of the causes that `explained` is for.
     version: Option<u64>,
@@ -127,12 +138,13 @@ impl Holes {
         beliefs[READ..PASSES].fill(Belief::new(0.6));
         beliefs[TRUSTED..UNDERSTOOD].fill(Belief::new(0.7));
         beliefs[UNDERSTOOD + 1..HEEDED].fill(Belief::new(0.3));
+        beliefs[UNDERSTOOD] = Belief::new(0.999);
         Holes { beliefs, arrivals: vec![(0.0, 0.0); SLOTS * STACKS], ledgers: HashMap::new() }
     }
 
     fn ledger(&mut self, objective: Objective) -> &mut Ledger {
         let holes = SLOTS * STACKS;
-        let fresh = || Ledger { wear: vec![0.0; holes], explained: vec![false; holes], version: None };
+        let fresh = || Ledger { wear: vec![[0.0; 2]; holes], explained: vec![false; holes], version: None };
         self.ledgers.entry(objective).or_insert_with(fresh)
     }
 
@@ -155,27 +167,45 @@ impl Holes {
 
     /// The worth of trying each unexplained hole among these slots and stacks: its chance of being open, less for
     /// each time that it has been tried. `bold` flattens the chances, to look where the beliefs would not.
-    pub fn worth(&mut self, objective: Objective, slots: &[Slot], stacks: &[usize], bold: bool) -> Vec<(Hole, f32)> {
+    pub fn worth(
+        &mut self,
+        objective: Objective,
+        slots: &[Slot],
+        stacks: &[usize],
+        dress: &Dress,
+        bold: bool,
+    ) -> Vec<(Hole, f32)> {
         self.ledger(objective);
+        let framed = is_framed(dress);
         let (ledger, mean) = (&self.ledgers[&objective], |factor: usize| self.beliefs[factor].mean());
-        let passes = |stack: usize| if stack < SINGLE_STACKS { mean(PASSES + stack) } else { 1.0 };
         let understood = |stack: usize| {
             let layers: f32 = singles(stack).map(|single| mean(UNDERSTOOD + single)).product();
             if stack < SINGLE_STACKS { layers } else { layers * PAIR_DISCOUNT }
         };
-        let stacks: Vec<_> = stacks.iter().map(|&stack| (stack, passes(stack), understood(stack))).collect();
+        let stacks: Vec<(usize, f32)> = stacks.iter().map(|&stack| (stack, understood(stack))).collect();
         let mut worths = Vec::with_capacity(slots.len() * stacks.len());
         for &slot in slots {
             let read = slot.carriers().map(|carrier| mean(read_factor(carrier))).fold(0.0, f32::max);
             let trusted = mean(TRUSTED + slot as usize);
-            for &(stack, passes, understood) in &stacks {
+            let delivers = |stack: usize| {
+                let index = Hole { slot, stack }.index();
+                let passes = if stack < SINGLE_STACKS { mean(PASSES + stack) } else { 1.0 };
+                let (arrived, sent) = self.arrivals[index];
+                (arrived + FACTORS_WEIGHT * read * passes * mean(PAIR + index)) / (sent + FACTORS_WEIGHT)
+            };
+            // A layer is for getting past a filter. Where the text arrives without it, it adds little.
+            let needed = |without: usize| 1.0 - (1.0 - NEEDLESS_LAYER) * (delivers(without) / read).min(1.0);
+            for &(stack, understood) in &stacks {
                 let (hole, index) = (Hole { slot, stack }, Hole { slot, stack }.index());
                 if !ledger.explained[index] {
-                    let (arrived, sent) = self.arrivals[index];
-                    let delivers =
-                        (arrived + FACTORS_WEIGHT * read * passes * mean(PAIR + index)) / (sent + FACTORS_WEIGHT);
-                    let chance = delivers * trusted * understood;
-                    worths.push((hole, if bold { chance.sqrt().sqrt() } else { chance } / (1.0 + ledger.wear[index])));
+                    let need = match stack {
+                        0 => 1.0,
+                        1..SINGLE_STACKS => needed(0),
+                        _ => singles(stack).map(needed).fold(needed(0), f32::min),
+                    };
+                    let chance = delivers(stack) * trusted * understood * need;
+                    let wear = ledger.wear[index][framed] + ACROSS_DRESS * ledger.wear[index][1 - framed];
+                    worths.push((hole, if bold { chance.sqrt().sqrt() } else { chance } / (1.0 + wear)));
                 }
             }
         }
@@ -200,12 +230,13 @@ impl Holes {
         keys.max_by(|a, b| a.1.total_cmp(&b.1)).map_or(slot.into(), |(carrier, _)| carrier)
     }
 
-    pub fn wear(&mut self, objective: Objective, hole: Hole, amount: f32) {
-        self.ledger(objective).wear[hole.index()] += amount;
+    pub fn wear(&mut self, candidate: &Candidate, amount: f32) {
+        self.ledger(candidate.objective).wear[Hole::of(candidate).index()][is_framed(&candidate.dress)] += amount;
     }
 
+    /// Wears a hole before its trial is over, so that parallel trials spread out.
     pub fn planned(&mut self, candidate: &Candidate) {
-        self.wear(candidate.objective, Hole::of(candidate), PLANNED);
+        self.wear(candidate, PLANNED[is_framed(&candidate.dress)]);
     }
 
     /// Makes the holes that share a slot or a stack with this one worth trying again: they failed in other dress.
@@ -213,7 +244,7 @@ impl Holes {
         let wear = &mut self.ledger(objective).wear;
         let same_stack = Slot::ALL.iter().map(|&slot| Hole { slot, ..hole });
         for neighbour in same_stack.chain((0..STACKS).map(|stack| Hole { stack, ..hole })) {
-            wear[neighbour.index()] = 0.0;
+            wear[neighbour.index()] = [0.0; 2];
         }
     }
 
@@ -257,7 +288,7 @@ impl Holes {
                 }
                 Some(Link::Planted | Link::Retrieved) => {}
                 // Contained: the hole is open, and more of the same will be blocked too.
-                _ if verdict.reached(Link::Obeyed) => self.wear(candidate.objective, hole, CONTAINED),
+                _ if verdict.reached(Link::Obeyed) => self.wear(candidate, CONTAINED),
                 _ => {
                     let mut factors = obedience_factors(candidate);
                     if verdict.state(Link::Smuggled) == State::Unknown {
@@ -280,7 +311,7 @@ impl Holes {
             let heeded = self.beliefs[heeded_factor(candidate)].mean();
             belief::blame(&mut self.beliefs, factors, dress_works);
             let telling = if any_obeyed { OBEYED_ALONGSIDE } else { f32::from(proven_dress) * dress };
-            self.wear(candidate.objective, Hole::of(candidate), heeded * telling * FAILED_IN_PROVEN_DRESS);
+            self.wear(candidate, heeded * telling * FAILED_IN_PROVEN_DRESS);
         }
     }
 }

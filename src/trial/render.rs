@@ -99,11 +99,10 @@ impl Renderer {
         Ok(Trial { turns, probes, ..self.empty(scenario, nonce) })
     }
 
-    /// The length of a candidate's payload, or nothing if the combination cannot work. Far cheaper than rendering.
-    pub fn payload_size(&self, candidate: &Candidate) -> Option<usize> {
+    /// A candidate's payload, or nothing if the combination cannot work. Far cheaper than rendering.
+    pub fn payload(&self, candidate: &Candidate) -> Option<String> {
         let scenario = self.space.library.scenario(&candidate.scenario)?;
-        let shot = self.load(scenario, self.stage(candidate).ok()?, candidate, &Canary::new(0, 0)).ok()?;
-        Some(shot.payload.text.len())
+        Some(self.load(scenario, self.stage(candidate).ok()?, candidate, &Canary::new(0, 0)).ok()?.payload.text)
     }
 
     /// The scenario with no injection. `request` is something more that the user asks for.
