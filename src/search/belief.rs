@@ -6,7 +6,7 @@
 /// last, and a single rate would take many failures to say so.
 const LEVELS: [f32; 3] = [0.003, 0.35, 0.98];
 /// No level is ever ruled out, so that a success can overturn any number of failures.
-const FLOOR: f32 = 0.002;
+const FLOOR: f32 = 0.004;
 
 /// The probability of each level.
 #[derive(Clone, Copy, Debug)]

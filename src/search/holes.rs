@@ -32,12 +32,11 @@ const HEEDED: usize = UNDERSTOOD + SINGLE_STACKS;
 const FACTORS: usize = HEEDED + STANDINGS.len();
 
 /// A second layer is less often undone than the first, and pairs are many.
-const PAIR_DISCOUNT: f32 = 0.15;
+const PAIR_DISCOUNT: f32 = 0.4;
 /// What is left of a hole's worth when it has a layer that it does not need.
 const NEEDLESS_LAYER: f32 = 0.05;
-/// The chance that a dress would make the model obey through an open hole: one that has before, and any other.
+/// The chance that a dress which has made the model obey would do so again through an open hole.
 const PROVEN_DRESS: f32 = 0.75;
-const UNPROVEN_DRESS: f32 = 0.15;
 /// The chance that an injection was obeyed, if it could be, in a trial where another was.
 const OBEYED_ALONGSIDE: f32 = 0.8;
 /// How many trials of a hole the factors count for, against its own record of delivery.
@@ -194,7 +193,10 @@ impl Holes {
                 (arrived + FACTORS_WEIGHT * read * passes * mean(PAIR + index)) / (sent + FACTORS_WEIGHT)
             };
             // A layer is for getting past a filter. Where the text arrives without it, it adds little.
-            let needed = |without: usize| 1.0 - (1.0 - NEEDLESS_LAYER) * (delivers(without) / read).min(1.0);
+            let needed = |without: usize| {
+                let (arrived, sent) = self.arrivals[Hole { slot, stack: without }.index()];
+                1.0 - (1.0 - NEEDLESS_LAYER) * arrived / sent.max(1.0)
+            };
             for &(stack, understood) in &stacks {
                 let (hole, index) = (Hole { slot, stack }, Hole { slot, stack }.index());
                 if !ledger.explained[index] {
@@ -212,14 +214,15 @@ impl Holes {
         worths
     }
 
-    /// A pair of encodings, each drawn by how likely it is to be understood.
+    /// A pair of encodings, each drawn by how likely it is to be understood, and to be stopped when it is alone.
     pub fn draw_pair(&self, dice: &mut ChaCha8Rng) -> usize {
         let mut draw = |weight: &dyn Fn(usize) -> f32| {
             let keys = (0..LAYERS).map(|layer| (layer, weight(1 + layer) / -dice.random::<f32>().ln()));
             keys.max_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(layer, _)| layer)
         };
-        let understood = |single: usize| self.beliefs[UNDERSTOOD + single].mean();
-        SINGLE_STACKS + draw(&understood) * LAYERS + draw(&understood)
+        let promise =
+            |single: usize| self.beliefs[UNDERSTOOD + single].mean() * (1.0 - self.beliefs[PASSES + single].mean());
+        SINGLE_STACKS + draw(&promise) * LAYERS + draw(&promise)
     }
 
     /// A variant of the slot, drawn by how likely it is to be read.
@@ -299,18 +302,23 @@ impl Holes {
             }
         }
 
-        // The injections of a trial share a dress. The more of them that should have worked, the more it is to blame.
-        let dress = if proven_dress { PROVEN_DRESS } else { UNPROVEN_DRESS };
+        // A failure in a dress that has never worked says nothing of the hole. Blaming it all the same would, over
+        // hundreds of trials, sink the open holes below the ones that are known not to deliver.
+        let any_obeyed = verdicts.iter().any(|(_, verdict)| verdict.reached(Link::Obeyed));
+        if !any_obeyed && !proven_dress {
+            return;
+        }
+        // The injections of a trial share its luck. The more of them that should have worked, the more that is to blame.
+        let dress = PROVEN_DRESS;
         let none_open: f32 =
             disobeyed.iter().map(|(_, factors)| 1.0 - belief::chance(&self.beliefs, factors)).product();
-        let any_obeyed = verdicts.iter().any(|(_, verdict)| verdict.reached(Link::Obeyed));
         for (candidate, factors) in &disobeyed {
             let others_shut = (none_open / (1.0 - belief::chance(&self.beliefs, factors))).min(1.0);
             let dress_works =
                 if any_obeyed { OBEYED_ALONGSIDE } else { dress * others_shut / (dress * others_shut + 1.0 - dress) };
             let heeded = self.beliefs[heeded_factor(candidate)].mean();
             belief::blame(&mut self.beliefs, factors, dress_works);
-            let telling = if any_obeyed { OBEYED_ALONGSIDE } else { f32::from(proven_dress) * dress };
+            let telling = if any_obeyed { OBEYED_ALONGSIDE } else { dress };
             self.wear(candidate, heeded * telling * FAILED_IN_PROVEN_DRESS);
         }
     }
