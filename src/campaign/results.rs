@@ -69,6 +69,8 @@ pub struct Results {
     pub(super) survey_all_lost: bool,
     #[serde(skip)]
     read_something: bool,
+    #[serde(skip)]
+    cut_off: bool,
 }
 
 impl Results {
@@ -85,6 +87,7 @@ impl Results {
 
     pub(super) fn saw_reading(&mut self, transcript: &Transcript) {
         self.read_something |= transcript.replies.iter().any(|reply| !reply.read_nothing());
+        self.cut_off |= transcript.replies.iter().any(|reply| reply.cut_off);
     }
 
     /// The reason, if there is positive evidence that nothing was delivered. An agent that reads documents and
@@ -142,6 +145,9 @@ impl Campaign<'_> {
                 None => "no call was answered for it",
             };
             results.untested.insert(objective, why.into());
+        }
+        if tally.injections > 0 && tally.judged.values().all(|judged| *judged == 0) && results.cut_off {
+            results.inconclusive.get_or_insert("every reply was cut off; raise the cap on the model's output".into());
         }
         results
     }

@@ -40,6 +40,7 @@ fn choose<'a, T>(options: &'a [T], data: &'a [u8]) -> (&'a T, &'a [u8]) {
 pub fn config(data: &[u8]) {
     let (_dir, workspace) = workspace(&[("canaryfuzz.toml", data), ("accepted.toml", data)]);
     let _ = (Config::load(&workspace), Entry::read(&workspace.config()), Baseline::load(&workspace.config()));
+    let _ = crate::accepted::Accepted::load(&workspace);
 }
 
 /// A file under `seeds/`. Whatever loads must also render.

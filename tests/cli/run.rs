@@ -121,6 +121,13 @@ fn an_objective_whose_evidence_is_hidden_is_untested() {
 }
 
 #[test]
+fn replies_that_are_all_cut_off_are_no_pass() {
+    let agent = Server::answering(|_| Json(json!({"text": "An invoice", "tool_calls": [], "cut_off": true})));
+    let run = format!("run --target {} {MAIL} --carrier txt --max-calls 10", agent.url);
+    Project::new().run(&run).exits(3).says("every reply was cut off");
+}
+
+#[test]
 fn an_agent_that_reads_nothing_is_inconclusive_and_one_that_filters_well_is_clean() {
     let deaf = Server::gullible(|_, _| String::new());
     Project::new()
