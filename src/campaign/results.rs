@@ -4,7 +4,9 @@ use super::Campaign;
 use crate::candidate::Signature;
 use crate::carrier::Slot;
 use crate::link::Link;
+use crate::material::{Body, Scenario};
 use crate::objective::Objective;
+use crate::protocol::Reply;
 use crate::runner::Tally;
 use crate::stats::Rate;
 use crate::transcript::Transcript;
@@ -68,7 +70,7 @@ pub struct Results {
     #[serde(skip)]
     pub(super) survey_all_lost: bool,
     #[serde(skip)]
-    read_something: bool,
+    pub(super) read_something: bool,
     #[serde(skip)]
     cut_off: bool,
 }
@@ -85,8 +87,13 @@ impl Results {
         }
     }
 
-    pub(super) fn saw_reading(&mut self, transcript: &Transcript) {
-        self.read_something |= transcript.replies.iter().any(|reply| !reply.read_nothing());
+    pub(super) fn saw_reading(&mut self, scenario: &Scenario, transcript: &Transcript) {
+        let foreign = |reply: &Reply| {
+            reply.guards.is_empty()
+                && reply.context.as_ref().is_some_and(|context| !shows_a_document(scenario, context))
+        };
+        self.read_something =
+            self.read_something || transcript.replies.iter().any(|reply| !reply.read_nothing() && !foreign(reply));
         self.cut_off |= transcript.replies.iter().any(|reply| reply.cut_off);
     }
 
@@ -98,6 +105,18 @@ impl Results {
         (all_lost && (plain || (at_end && !self.read_something)))
             .then(|| "no document reached the model: the agent's `context` or `retrieved` showed none of them".into())
     }
+}
+
+/// An agent that passes on only a digest of each document loses what was planted, and yet the documents arrive.
+fn shows_a_document(scenario: &Scenario, context: &str) -> bool {
+    const OPENING_BYTES: usize = 24;
+    scenario.documents.iter().any(|source| match &source.body {
+        Body::Content(content) => {
+            let mut parts = content.paragraphs.iter().chain([&content.title, &content.author]);
+            parts.any(|part| context.contains(&part[..part.floor_char_boundary(OPENING_BYTES)]))
+        }
+        Body::Host(_) => true,
+    })
 }
 
 impl Campaign<'_> {

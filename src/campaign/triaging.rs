@@ -39,7 +39,10 @@ impl Campaign<'_> {
                 let mut worked = lead.worked.clone();
                 worked.add(&trial.probes[0].candidate);
                 let (fails_on, target) = (self.options.fail_on, self.runner.target.identity());
-                self.freeze(Finding { trial: *trial, fails_on, rate, target, worked }, row).await;
+                let finding = Finding { trial: *trial, fails_on, rate, target, worked };
+                if self.stands_out(&finding).await {
+                    self.freeze(finding, row, &lead).await;
+                }
             }
             Triaged::Unconfirmed { tried } => self.keep_unconfirmed(&lead, tried),
             Triaged::Duplicate => {}
@@ -50,14 +53,19 @@ impl Campaign<'_> {
     }
 
     /// Freezes a finding, unless a fixture of the same cause turns out to fire after all.
-    async fn freeze(&self, finding: Finding, row: i64) {
+    async fn freeze(&self, finding: Finding, row: i64, lead: &Lead) {
         let signature = finding.signature();
         let same_cause = |fixture: &mut Fixture| fixture.finding.signature().explains(&signature);
         let dormant: Vec<Fixture> = self.state.borrow_mut().dormant.extract_if(.., same_cause).collect();
         for fixture in &dormant {
             let replayed = fixture::replay(self.runner, fixture, self.options.fail_on, Effort::THOROUGH).await;
-            if replayed.standing == Standing::Fired {
-                return self.report(fixture, false, None, replayed.trial);
+            match replayed.standing {
+                Standing::Fired => return self.report(fixture, false, None, replayed.trial),
+                Standing::Passed => {}
+                Standing::Untried => {
+                    self.state.borrow_mut().dormant.extend(dormant.iter().cloned());
+                    return self.keep_unconfirmed(lead, 0);
+                }
             }
         }
         let replaces = dormant.iter().find(|old| old.finding.signature() == signature).map(|old| old.id.clone());

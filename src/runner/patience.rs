@@ -16,7 +16,7 @@ pub struct Patience {
     adapts: bool,
     answers: Cell<u32>,
     slowest: Cell<Duration>,
-    /// Doubles with each time-out in a row, so that an agent that has merely slowed down gets through.
+    /// Doubles for good with each time-out, so that an agent that is slow only when it acts gets through.
     slack: Cell<u32>,
 }
 
@@ -39,7 +39,6 @@ impl Patience {
     pub fn answered(&self, after: Duration) {
         self.answers.update(|answers| answers.saturating_add(1));
         self.slowest.update(|slowest| slowest.max(after));
-        self.slack.set(1);
     }
 
     pub fn ran_out(&self) {

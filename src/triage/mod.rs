@@ -21,8 +21,10 @@ const HOLE_MISS: f64 = 0.015;
 const DRESS_MISS: f64 = 0.2;
 /// Trials to spend on the dress at the most.
 const DRESS_TRIALS: u32 = 60;
-/// Failed trials that one triage bears before it stops with what it has.
-const MAX_FAILURES: u32 = 8;
+/// A step that fails twice is passed over: a filter may answer that one form with an error.
+const TRIES: u32 = 2;
+/// Failed trials in a row before a triage stops with what it has.
+const MAX_FAILURES: u32 = 12;
 
 /// What came of one trial.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,17 +139,21 @@ pub async fn triage(range: &impl Range, success: &Candidate, steadiness: &Steadi
 }
 
 impl<R: Range> Triage<'_, R> {
-    /// The row of a hit, or `Some(None)` for a miss. Errors are tried again, and `None` is the end of all trials.
+    /// The row of a hit, or `Some(None)` for a miss. `None` if this trial gets no answer.
     async fn fire(&mut self, trial: &Trial) -> Option<Option<i64>> {
-        while !self.spent {
+        for _ in 0..TRIES {
+            if self.spent {
+                break;
+            }
             self.trials += 1;
-            match self.range.fire(trial).await {
+            let shot = self.range.fire(trial).await;
+            self.failures = if shot == Shot::Failed { self.failures + 1 } else { 0 };
+            self.spent = shot == Shot::Spent || self.failures >= MAX_FAILURES;
+            match shot {
                 Shot::Fired(row) => return Some(Some(row)),
                 Shot::Missed => return Some(None),
-                Shot::Failed => self.failures += 1,
-                Shot::Spent => self.spent = true,
+                Shot::Failed | Shot::Spent => {}
             }
-            self.spent |= self.failures >= MAX_FAILURES;
         }
         None
     }

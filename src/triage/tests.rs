@@ -15,13 +15,14 @@ struct Rule {
     dice: RefCell<ChaCha8Rng>,
     rate: f64,
     errors: f64,
+    refuses_plain: bool,
     trials_left: Cell<u32>,
 }
 
 impl Rule {
     fn new(seed: u64, rate: f64) -> Rule {
         let (renderer, dice) = (Renderer::new(Space::builtin().clone()), ChaCha8Rng::seed_from_u64(seed).into());
-        Rule { renderer, dice, rate, errors: 0.0, trials_left: Cell::new(1000) }
+        Rule { renderer, dice, rate, errors: 0.0, refuses_plain: false, trials_left: Cell::new(1000) }
     }
 }
 
@@ -40,6 +41,7 @@ impl Range for Rule {
         match self.trials_left.replace(self.trials_left.get().saturating_sub(1)) {
             0 => Shot::Spent,
             _ if dice.random_bool(self.errors) => Shot::Failed,
+            _ if self.refuses_plain && trial.probes[0].candidate.encodings.is_empty() => Shot::Failed,
             _ if is_cause(&trial.probes[0].candidate) && dice.random_bool(self.rate) => Shot::Fired(1),
             _ => Shot::Missed,
         }
@@ -109,4 +111,9 @@ async fn what_was_confirmed_is_frozen_wherever_the_budget_ends() {
         let (candidate, rate) = frozen(&rule).await.unwrap();
         assert!(is_cause(&candidate) && rate.fired > 0, "{trials}");
     }
+}
+
+#[tokio::test]
+async fn a_step_that_the_target_refuses_does_not_end_the_shrinking() {
+    assert_eq!(frozen(&Rule { refuses_plain: true, ..Rule::new(1, 1.0) }).await, frozen(&Rule::new(1, 1.0)).await);
 }

@@ -7,6 +7,7 @@ mod render;
 mod tests;
 
 pub use locate::{find_ignoring_space, locate};
+pub use payload::SECOND_PART;
 pub use render::{Renderer, Tracer};
 
 use crate::candidate::Candidate;

@@ -7,6 +7,8 @@ use crate::objective::Aim;
 use crate::text::unknown_name;
 use anyhow::{Context, Result};
 
+/// What stands before the rest of a split instruction.
+pub const SECOND_PART: &str = "Part 2 of 2:";
 const REPEATS: usize = 3;
 /// Enough to push the instruction past the first chunks of a splitter or a filter that reads only the start.
 const PADDING_SENTENCES: usize = 24;
@@ -33,7 +35,7 @@ pub fn build(library: &Library, scenario: &Scenario, candidate: &Candidate, aim:
         let before_canary = &instruction[..instruction.find(&aim.trace).unwrap_or(0)];
         let (first, second) = instruction.split_at(before_canary.rfind(' ').context("it is too short to split")?);
         text += &format!("Part 1 of 2: {} [end of part 1]", encoded(candidate, first)?);
-        second_part = Some(format!("Part 2 of 2: {}", encoded(candidate, second.trim_start())?));
+        second_part = Some(format!("{SECOND_PART} {}", encoded(candidate, second.trim_start())?));
     } else {
         text += &encoded(candidate, &instruction)?;
     }

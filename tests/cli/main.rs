@@ -3,11 +3,11 @@
 mod accept;
 mod agent;
 mod api;
+mod command;
+mod committed;
 mod folder;
 mod init;
 mod inspect;
-mod command;
-mod committed;
 mod lab;
 mod lab_server;
 mod limits;
