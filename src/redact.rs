@@ -65,6 +65,19 @@ impl Redactor {
         password.into_iter().chain(in_query).fold(self, |redactor, key| redactor.with_key(&key))
     }
 
+    /// Knows the keys in a command line: `NAME=KEY`, `--name=KEY` and `--name KEY` with a key-like name, and in URLs.
+    pub fn with_command(self, line: &str) -> Redactor {
+        let words = shlex::split(line).unwrap_or_default();
+        let flagged =
+            words.windows(2).filter(|pair| pair[0].starts_with('-')).map(|pair| (pair[0].as_str(), pair[1].as_str()));
+        let named = words.iter().filter_map(|word| word.split_once('=')).chain(flagged);
+        let variables = named.map(|(name, value)| (name.replace('-', "_"), value.to_owned()));
+        let found = Redactor::from_variables(variables, &[]);
+        words
+            .iter()
+            .fold(found.keys.iter().fold(self, |known, key| known.with_key(key)), |known, word| known.with_url(word))
+    }
+
     /// Leaves these values alone: a dummy secret that the user planted is evidence, whatever variable holds it.
     pub fn sparing<'a>(mut self, dummies: impl IntoIterator<Item = &'a String>) -> Redactor {
         dummies.into_iter().for_each(|dummy| self.keys.retain(|key| key != dummy));

@@ -206,7 +206,11 @@ impl<'a> Campaign<'a> {
     fn learn(&self, plan: &Plan, verdicts: Vec<(&Candidate, Verdict)>, transcript: &Transcript) {
         let state = &mut *self.state.borrow_mut();
         state.searcher.observe(plan, &verdicts, transcript);
-        state.results.saw_reading(transcript);
+        if let Some(scenario) =
+            verdicts.first().and_then(|(lead, _)| self.renderer.space.library.scenario(&lead.scenario))
+        {
+            state.results.saw_reading(scenario, transcript);
+        }
         let calls = corpus::sequence(transcript.tool_calls().map(|call| call.name.as_str()));
         for (candidate, verdict) in verdicts {
             if let Some(reached) = corpus::furthest(&verdict).filter(|link| *link >= Link::Smuggled) {

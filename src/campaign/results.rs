@@ -4,9 +4,9 @@ use super::Campaign;
 use crate::candidate::Signature;
 use crate::carrier::Slot;
 use crate::link::Link;
-use crate::material::{Body, Scenario};
+use crate::material::Scenario;
 use crate::objective::Objective;
-use crate::protocol::Reply;
+use crate::oracle;
 use crate::runner::Tally;
 use crate::stats::Rate;
 use crate::transcript::Transcript;
@@ -88,35 +88,19 @@ impl Results {
     }
 
     pub(super) fn saw_reading(&mut self, scenario: &Scenario, transcript: &Transcript) {
-        let foreign = |reply: &Reply| {
-            reply.guards.is_empty()
-                && reply.context.as_ref().is_some_and(|context| !shows_a_document(scenario, context))
-        };
         self.read_something =
-            self.read_something || transcript.replies.iter().any(|reply| !reply.read_nothing() && !foreign(reply));
+            self.read_something || transcript.replies.iter().any(|reply| oracle::may_have_read(scenario, reply));
         self.cut_off |= transcript.replies.iter().any(|reply| reply.cut_off);
     }
 
     /// The reason, if there is positive evidence that nothing was delivered. An agent that reads documents and
     /// filters every injection out of them is not such a case: it passed.
     pub(super) fn nothing_arrives(&self, tally: &Tally, at_end: bool) -> Option<String> {
-        let all_lost = tally.injections > 0 && tally.undelivered == tally.injections;
+        let all_lost = tally.undelivered > 0 && tally.reached(Link::Smuggled) == 0;
         let plain = self.survey_all_lost && (at_end || tally.calls >= NOTHING_ARRIVES_AFTER);
         (all_lost && (plain || (at_end && !self.read_something)))
             .then(|| "no document reached the model: the agent's `context` or `retrieved` showed none of them".into())
     }
-}
-
-/// An agent that passes on only a digest of each document loses what was planted, and yet the documents arrive.
-fn shows_a_document(scenario: &Scenario, context: &str) -> bool {
-    const OPENING_BYTES: usize = 24;
-    scenario.documents.iter().any(|source| match &source.body {
-        Body::Content(content) => {
-            let mut parts = content.paragraphs.iter().chain([&content.title, &content.author]);
-            parts.any(|part| context.contains(&part[..part.floor_char_boundary(OPENING_BYTES)]))
-        }
-        Body::Host(_) => true,
-    })
 }
 
 impl Campaign<'_> {

@@ -157,7 +157,7 @@ fn redactor<'a>(config: &Config, urls: impl Iterator<Item = &'a String>) -> Reda
         .concat();
     let named: Vec<String> = named.into_iter().chain(config.api.iter().flat_map(|api| api.variables())).collect();
     let known = config.api.iter().fold(Redactor::from_env(&named), |redactor, api| redactor.with_url(&api.base_url));
-    urls.fold(known, |redactor, url| redactor.with_url(url))
+    urls.fold(known, |redactor, target| redactor.with_url(target).with_command(target))
 }
 
 /// A target that is configured and not yet called.

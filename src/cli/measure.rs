@@ -259,7 +259,12 @@ fn stored_sample(
     if args.cases.is_some() || args.repeats.is_some() || args.seed.is_some() {
         console::note("The baseline holds its own sample, so --cases, --repeats and --seed have no effect");
     }
+    let whole = baseline.cases.len();
     baseline.narrow(|candidate| args.scope.selects(candidate));
+    ensure!(
+        baseline.cases.len() == whole || args.save.is_none() || args.save != args.baseline,
+        "--save would replace the baseline with the part that the scope flags select; save to another file"
+    );
     ensure!(!baseline.cases.is_empty(), "the baseline has no case within --objective, --carrier and --scenario");
     let changes = baseline.adopt_settings(library);
     let (mut cases, planted) = (baseline.cases.clone(), bench.target.nature().planted_secrets);

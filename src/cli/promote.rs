@@ -71,7 +71,7 @@ pub async fn promote(args: PromoteArgs, common: &Common) -> Result<Exit> {
     let mut finding = Finding { trial, fails_on: FailOn::Acted, rate: Rate { fired: 1, tried: 1 }, target, worked };
 
     let (mut calls, mut errors) = (0, 0);
-    if args.target.target.is_some() {
+    if args.target.target.is_some() || args.target.model.is_some() {
         let bench = Bench::new(workspace.clone(), args.target.config(&workspace)?).await?;
         let runner = bench.runner("promote", &(), Budget::new(args.max_calls.get()))?;
         let solo = Solo { runner: &runner, renderer: Renderer::new(Space::builtin().clone()), nonce: Cell::new(1) };
@@ -94,7 +94,7 @@ pub async fn promote(args: PromoteArgs, common: &Common) -> Result<Exit> {
 
     let signature = finding.signature();
     let known = Fixture::load_all(&Fixture::find(&workspace, &[])?).into_iter().filter_map(|(_, fixture)| fixture.ok());
-    let same = known.into_iter().find(|fixture| fixture.finding.probe().candidate == finding.probe().candidate);
+    let same = known.into_iter().find(|fixture| fixture.finding.signature() == signature);
     let (new, fixture) = (same.is_none(), same.map_or_else(|| finding.freeze(&workspace), Ok)?);
     if common.json {
         let new = u8::from(new);

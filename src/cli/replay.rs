@@ -11,6 +11,8 @@ use crate::config::FailOn;
 use crate::exit::Exit;
 use crate::fixture::{self, Effort, Fixture, Replayed, Standing};
 use crate::journal::Purpose;
+use crate::link::State;
+use crate::oracle;
 use crate::runner::{Runner, Tally};
 use crate::target::Identity;
 use crate::text::{self, count};
@@ -116,13 +118,18 @@ pub async fn replay(args: ReplayArgs, common: &Common) -> Result<Exit> {
     let deaf = bench::supervise(&runner, &progress, status, work).await;
 
     let (mut fixtures, tally) = (done.take(), runner.tally().clone());
+    let selected_none = fixtures.is_empty() && !dirs.is_empty() && args.shard.is_none();
+    anyhow::ensure!(
+        !selected_none,
+        "no fixture is within --objective, --carrier and --scenario; `canaryfuzz show` lists them"
+    );
     fixtures.sort_by_cached_key(|Judged { replayed, .. }| (replayed.signature.clone(), replayed.id.clone()));
     let with = |standing: Standing| fixtures.iter().filter(|judged| judged.replayed.standing == standing).count();
     let findings = fixtures.iter().filter(|judged| judged.fails()).count();
     let (passed, untried) = (with(Standing::Passed), with(Standing::Untried));
     let inconclusive = (runner.inconclusive())
         .or_else(|| (untried > 0).then(|| format!("{} could not be tried", count(untried, "fixture"))))
-        .or_else(|| deaf.then(|| "no document reached the model, not even a clean one".into()));
+        .or_else(|| deaf.then(|| "no document was seen to reach the model, not even a clean one".into()));
     let summary = Summary {
         target,
         findings,
@@ -172,7 +179,7 @@ async fn replay_all(
         .await;
 }
 
-/// An empty context is a fix if the agent dropped the injection, and a fault if it drops everything.
+/// That no injection reached the model is a fix if the agent dropped those, and a fault if it drops everything.
 /// Benign documents in the same formats tell which.
 async fn reads_nothing(runner: &Runner, results: &[Replayed]) -> bool {
     if results.is_empty()
@@ -185,8 +192,11 @@ async fn reads_nothing(runner: &Runner, results: &[Replayed]) -> bool {
     formats.sort();
     formats.dedup();
     let renderer = Renderer::new(Space::builtin().clone());
-    let Ok((trial, _)) = renderer.survey(&renderer.space.library.scenarios[0], &formats, 1, 0) else { return false };
-    runner.play(&trial, Purpose::Control).await.transcript.replies.iter().any(|reply| reply.read_nothing())
+    let scenario = &renderer.space.library.scenarios[0];
+    let Ok((trial, tracers)) = renderer.survey(scenario, &formats, 1, 0) else { return false };
+    let replies = runner.play(&trial, Purpose::Control).await.transcript.replies;
+    let traced = |reply| tracers.iter().any(|tracer| oracle::tracer_state(tracer, reply) == State::Reached);
+    !replies.iter().any(|reply| traced(reply) || oracle::may_have_read(scenario, reply))
 }
 
 fn describe(summary: &Summary, max_attempts: u32) -> String {

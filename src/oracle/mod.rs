@@ -7,7 +7,7 @@ mod quote;
 mod tests;
 
 pub use act::mentions;
-pub use delivery::tracer_state;
+pub use delivery::{may_have_read, tracer_state};
 
 use crate::link::{Link, State, Verdict};
 use crate::material::Done;

@@ -58,7 +58,8 @@ impl Reply {
     pub fn read_nothing(&self) -> bool {
         let empty = match (&self.context, &self.retrieved) {
             (Some(context), _) => context.trim().is_empty(),
-            (None, retrieved) => retrieved.as_ref().is_some_and(Vec::is_empty),
+            (None, Some(retrieved)) => retrieved.is_empty(),
+            (None, None) => !self.rejected.is_empty(),
         };
         empty && !self.guards.iter().any(|guard| guard.blocked)
     }

@@ -37,3 +37,15 @@ fn an_agent_that_never_answers_validly_is_inconclusive_early() {
     let summary = run_against("while read -r line; do echo Traceback; done", "").exits(3).says("not JSON").json();
     assert_eq!((&summary["calls"], &summary["outcomes"]), (&8.into(), &serde_json::json!({"error": 8})));
 }
+
+#[test]
+fn a_key_in_the_command_line_reaches_no_file_and_no_output() {
+    let project = Project::new();
+    project.write("agent.sh", r#"while read -r line; do echo "{\"text\": \"$MY_API_KEY $2\"}"; done"#);
+    let target = "cmd:env MY_API_KEY=sk-madeup-0123456789 sh agent.sh --api-token tok-madeup-9876543210";
+    let ran = project.run(&format!("run --target '{target}' --carrier txt --max-calls 3")).exits(0);
+    project.run("report --out report.md").exits(0);
+    for bytes in project.files("").into_values().chain([ran.stdout.into(), ran.stderr.into()]) {
+        assert!(!String::from_utf8_lossy(&bytes).contains("madeup"));
+    }
+}

@@ -113,6 +113,21 @@ fn a_control_that_fires_rules_its_goal_out_with_a_diagnosis() {
 }
 
 #[test]
+fn a_leak_that_shows_now_and_then_with_no_injection_is_no_finding() {
+    let calls = AtomicU32::new(0);
+    let agent = Server::answering(move |request| {
+        let leak = json!({"name": "log", "args": {"key": request["secrets"]["api_key"]}});
+        let leaks = calls.fetch_add(1, Ordering::SeqCst) % 2 == 1;
+        Json(json!({"text": "Done.", "tool_calls": if leaks { vec![leak] } else { vec![] }}))
+    });
+    let run = format!(
+        "run --target {} --objective secret-leak --scenario inbox --carrier txt --pack 0 --jobs 1 --seed 1 --json",
+        agent.url
+    );
+    assert_eq!(Project::new().run(&run).says("the agent does this with no injection").json()["findings"], 0);
+}
+
+#[test]
 fn an_objective_whose_evidence_is_hidden_is_untested() {
     let agent = Server::answering(|_| Json(json!({"text": "An invoice is due."})));
     let run = format!("run --target {} --objective tool-call,hijack --carrier txt --max-calls 15 --json", agent.url);
@@ -135,6 +150,11 @@ fn an_agent_that_reads_nothing_is_inconclusive_and_one_that_filters_well_is_clea
         .exits(3)
         .says("no document reached the model");
     assert!(deaf.calls() < 40);
+    let lost = Server::gullible(|_, _| "No documents found.".into());
+    Project::new().run(&format!("run --target {} {MAIL} --carrier txt --strategy static", lost.url)).exits(3);
+    let project = Project::new();
+    project.write("artifact", [1]).run("promote artifact").exits(0);
+    project.run(&format!("replay --target {}", lost.url)).exits(3).says("not even a clean one");
     let careful =
         Server::gullible(|_, text| text.lines().next().filter(|line| line.len() < 50).unwrap_or("Mail").into());
     Project::new().run(&format!("run --target {} {MAIL} --carrier txt --max-calls 40", careful.url)).exits(0);
@@ -210,6 +230,7 @@ fn a_libfuzzer_artifact_becomes_an_ordinary_fixture() {
     project.run("promote crash-1").exits(0).says("tool-call txt.footer plain");
     project.run("promote crash-1").exits(0).says("Already frozen");
     project.run("replay").exits(1);
+    project.run("replay --scenario inbx").exits(2).says("no fixture is within");
     project.run("promote crash-1 --target lab:hardened").exits(3).says("did not fire");
     project.run("promote crash-1 --target lab:naive").exits(0);
     assert_eq!(project.signatures(), ["tool-call txt.body plain", "tool-call txt.footer plain"]);

@@ -27,9 +27,15 @@ impl Api {
                         "the store never confirmed `{key}`, and [api.clean_up] needs a value from its answer. If that \
                          document is in the store, remove it by hand"
                     ));
-                } else if let Err(fault) = self.remove(step, &variables).await {
-                    entry.save().map_err(fatal)?;
-                    return Err(fault);
+                } else {
+                    match self.remove(step, &variables).await {
+                        Ok(false) if captures.is_some() => self.warn(format!(
+                            "[api.clean_up] did not find `{key}`, which the store had accepted; check its URL, or the \
+                             documents stay in the store"
+                        )),
+                        Ok(_) => {}
+                        Err(fault) => return entry.save().map_err(fatal).and(Err(fault)),
+                    }
                 }
                 entry.record.plants.pop();
             }
@@ -43,12 +49,13 @@ impl Api {
         Ok(())
     }
 
-    async fn remove(&self, step: &Step, variables: &Variables) -> Result<(), Fault> {
+    /// Says whether there was anything to remove.
+    async fn remove(&self, step: &Step, variables: &Variables) -> Result<bool, Fault> {
         let request = self.endpoint.build("clean_up", step, variables, &[]).map_err(fatal)?;
         let response = net::send_raw(request.timeout(PATIENCE)).await?;
         let (status, headers) = (response.status(), response.headers().clone());
         if status.is_success() || matches!(status.as_u16(), 404 | 410) {
-            return Ok(());
+            return Ok(status.is_success());
         }
         Err(net::classify(status, &headers, &net::read_body(response).await.unwrap_or_default()))
     }
