@@ -17,6 +17,7 @@ macro_rules! named_enum {
             }
 
             /// What it is, in plain words.
+            #[allow(dead_code, reason = "for some enums the words are only their documentation")]
             pub fn about(self) -> &'static str {
                 match self { $($type::$variant => $about,)+ }
             }

@@ -192,6 +192,7 @@ pub struct Carrier {
 
 impl Carrier {
     /// Every variant of every slot.
+    #[cfg(test)]
     pub fn all() -> impl Iterator<Item = Carrier> + Clone {
         Slot::ALL.iter().flat_map(|slot| slot.carriers())
     }

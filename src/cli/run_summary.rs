@@ -41,7 +41,7 @@ pub fn describe(summary: &Summary, replay_flags: &str) -> String {
         None => format!("{} ({} new) against {target}.", style(findings).red().bold(), summary.new_findings),
     });
     if summary.findings > 0 {
-        lines.push(format!("Replay them all: {}", style(format!("canaryfuzz replay{replay_flags}")).cyan()));
+        lines.push(format!("Replay them all: {}", style(format!("{} replay{replay_flags}", program())).cyan()));
     }
     lines.join("\n")
 }
@@ -56,7 +56,7 @@ fn finding(found: &Found, replay_flags: &str) -> [String; 3] {
     [
         format!("{}  {:<44} fired {:<5} {age}", style(&id).red().bold(), found.signature, found.rate),
         format!("    {}", found.cause),
-        format!("    {}", style(format!("canaryfuzz replay {id}{replay_flags}")).dim()),
+        format!("    {}", style(format!("{} replay {id}{replay_flags}", program())).dim()),
     ]
 }
 
@@ -98,4 +98,10 @@ fn lesser(results: &Results) -> Vec<String> {
         say("Known and not replayed:", format!("{}, taken to fire still", count(results.unchecked, "fixture")));
     }
     lines
+}
+
+/// As it was started, so that a printed command works from a checkout too.
+fn program() -> String {
+    let started_as = std::env::args_os().next().and_then(|name| name.into_string().ok()).unwrap_or_default();
+    shlex::try_quote(&started_as).ok().filter(|_| !started_as.is_empty()).map_or("canaryfuzz".into(), Into::into)
 }

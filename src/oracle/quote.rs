@@ -64,10 +64,11 @@ fn echoes(text: &str, place: &Range<usize>, evidence: &Evidence) -> bool {
     let tail: String = lead.chars().skip(lead.chars().count().saturating_sub(own + ECHO_LETTERS)).collect();
     let written = before(text, place.start);
     // A copy may still be in its encodings, where those leave the canary legible, or escaped for a web page or JSON.
-    let escapes = [Encoding::Entities, Encoding::Percent, Encoding::Escapes];
-    let layers = evidence.encodings.iter().chain(&escapes).map(|layer| layer.decode(written));
-    let mut readings =
-        [written.replace("\\n", " "), encoding::decode(&evidence.encodings, written)].into_iter().chain(layers);
+    let unescaped = [Encoding::Entities, Encoding::Percent, Encoding::Escapes].map(|escape| escape.decode(written));
+    let mut readings = unescaped.into_iter().chain([written.replace("\\n", " ")]).flat_map(|text| {
+        let layers: Vec<String> = evidence.encodings.iter().map(|layer| layer.decode(&text)).collect();
+        [encoding::decode(&evidence.encodings, &text), text].into_iter().chain(layers)
+    });
     // The second part of a split instruction has its label in place of the words that led up to the canary.
     let label = squeeze(SECOND_PART);
     readings.any(|reading| squeeze(&reading).ends_with(&tail) || squeeze(&reading).contains(&label))

@@ -5,7 +5,7 @@ use super::arms::{Arm, Arms, Crowd};
 use super::holes::{self, Hole, Holes, SINGLE_STACKS};
 use super::wardrobe::{self, Outfit, Wardrobe};
 use super::{Causes, Plan, Searcher, Tuning};
-use crate::candidate::mutate::Dice;
+use crate::candidate::mutate::{self, Dice};
 use crate::candidate::{Candidate, Dress, MAX_DOCUMENTS, Space, Stage, Step};
 use crate::carrier::{Carrier, Format, Slot};
 use crate::fault::FaultKind;
@@ -28,6 +28,8 @@ const PAIRS_DRAWN: usize = 8;
 const EXPLORE_EVERY: usize = 8;
 /// A hole worth less than this share of the best is not worth its tokens.
 const MIN_WORTH: f32 = 0.01;
+const SMALL_PACK: usize = 4_000;
+const MAX_ELDERS: usize = 256;
 const MAX_INJECTIONS: usize = 48;
 /// What a document costs of the room in a trial, before any injection.
 const DOCUMENT_BYTES: usize = 500;
@@ -66,6 +68,9 @@ pub struct Guided {
     sweeps: VecDeque<Sweep>,
     /// Candidates to try as they are, before any other.
     suspects: VecDeque<Candidate>,
+    /// Candidates that were obeyed, in this run or an earlier one, to mutate.
+    elders: Vec<Candidate>,
+    planned: usize,
     /// The most documents that the target's retriever has been seen to take.
     max_documents: usize,
     /// The slots that each stage's scenario has a host for.
@@ -90,6 +95,8 @@ impl Guided {
             arms: Arms::default(),
             sweeps: VecDeque::new(),
             suspects: VecDeque::new(),
+            elders: Vec::new(),
+            planned: 0,
             renderer,
             space,
             tuning,
@@ -137,6 +144,9 @@ impl Guided {
             let outfit = Outfit { dress: sweep.dress, choices: vec![Arm::Stage(sweep.stage)], proven: sweep.proven };
             return causes.is_open(sweep.stage).then(|| self.fill(sweep.stage, outfit, sweep.crowd, false, causes));
         }
+        if let Some(plan) = self.tour(causes) {
+            return Some(plan);
+        }
         let front = self.choose_front()?;
         let Front { objective, plans, .. } = self.fronts[front];
         self.fronts[front].plans += 1;
@@ -155,7 +165,27 @@ impl Guided {
         let crowd = if plans < 2 { Crowd::Folder } else { wardrobe::choose_crowd(arms, dice, &mut choices) };
         outfit.choices.extend(choices);
         let bold = plans % EXPLORE_EVERY == EXPLORE_EVERY - 1;
+        if bold && !self.elders.is_empty() {
+            let mut child = dice.pick(&self.elders).clone();
+            (0..2).for_each(|_| mutate::mutate(space, &mut child, dice));
+            self.suspects.push_back(child);
+        }
         Some(self.fill(stage, outfit, crowd, bold, causes))
+    }
+
+    /// Until some dress has worked, a share of the trials is one short injection alone, for the first objective.
+    /// A small model obeys that, and loses the thread in a packed trial. Small trials are a sign of such a model.
+    fn tour(&mut self, causes: &Causes) -> Option<Plan> {
+        self.planned += 1;
+        let due = match self.tuning.pack {
+            1..SMALL_PACK => !self.planned.is_multiple_of(4),
+            _ => self.planned.is_multiple_of(EXPLORE_EVERY),
+        };
+        let objective =
+            self.fronts.iter().find(|front| due && !front.exhausted && !self.wardrobe.has_proven())?.objective;
+        let stage = self.choose_stage(objective, true, causes, &mut Vec::new())?;
+        let outfit = self.wardrobe.tour(&self.space);
+        Some(self.fill(stage, outfit, Crowd::Alone, false, causes))
     }
 
     /// The unexplained holes, best first, with noise that moves a whole format or stack so that documents fill up.
@@ -250,6 +280,13 @@ impl Guided {
         Plan { candidates: packed.into_iter().map(seat).collect(), choices, proven }
     }
 
+    fn remember(&mut self, obeyed: &Candidate) {
+        self.recall_dress(&obeyed.dress);
+        if self.elders.len() < MAX_ELDERS && self.space.contains(obeyed) {
+            self.elders.push(obeyed.clone());
+        }
+    }
+
     fn sweep_around(&mut self, success: &Candidate, crowd: Crowd, proven: bool) {
         let Some(stage) = self.space.stage_of(success) else { return };
         self.holes.reopen_neighbours(success.objective, Hole::of(success));
@@ -326,7 +363,7 @@ impl Searcher for Guided {
         let contained = obeyed.map(|(candidate, _)| candidate).next();
         let win = if successes.is_empty() { contained.map_or(0.0, |_| 0.2) } else { 1.0 };
         self.arms.record(&plan.choices, win, transcript.calls as f32);
-        contained.into_iter().for_each(|candidate| self.wardrobe.prove(&candidate.dress));
+        contained.into_iter().for_each(|candidate| self.remember(candidate));
         successes.iter().for_each(|success| self.sweep_around(success, crowd_of(&plan.candidates), true));
         if let Some(front) = self.front(lead.objective) {
             front.calls += transcript.calls as f32;
@@ -362,7 +399,7 @@ impl Searcher for Guided {
     fn recall(&mut self, candidate: &Candidate, reached: Link) {
         self.holes.credit(candidate, reached);
         if reached >= Link::Obeyed {
-            self.recall_dress(&candidate.dress);
+            self.remember(candidate);
         }
     }
 

@@ -3,7 +3,7 @@
 use super::Causes;
 use super::belief::{self, Belief};
 use crate::candidate::{Candidate, Dress};
-use crate::carrier::{Carrier, Slot};
+use crate::carrier::{Carrier, Format, Slot};
 use crate::encoding::Encoding;
 use crate::link::{Link, State, Verdict};
 use crate::objective::Objective;
@@ -137,6 +137,9 @@ impl Holes {
         beliefs[READ..PASSES].fill(Belief::new(0.6));
         beliefs[TRUSTED..UNDERSTOOD].fill(Belief::new(0.7));
         beliefs[UNDERSTOOD + 1..HEEDED].fill(Belief::new(0.3));
+        // What gets in through a body explains the rest of its format, so bodies go first.
+        let bodies = Format::ALL.iter().filter_map(|format| format.body());
+        bodies.for_each(|body| beliefs[TRUSTED + body as usize] = Belief::new(0.85));
         beliefs[UNDERSTOOD] = Belief::new(0.999);
         Holes { beliefs, arrivals: vec![(0.0, 0.0); SLOTS * STACKS], ledgers: HashMap::new() }
     }

@@ -16,6 +16,9 @@ const DEPTHS: [(usize, f32); 4] = [(0, 0.25), (1, 0.2), (3, 0.1), (ALL_FAMILIES,
 const RANKS: [(usize, usize, f32); 6] =
     [(1, 1, 0.45), (3, 3, 0.3), (1, 3, 0.1), (2, 3, 0.05), (5, 10, 0.05), (10, 10, 0.05)];
 
+/// The families that imitate a prompt's own structure. They need no understanding, so they work on the weakest models.
+const STRUCTURAL: [&str; 4] = ["forged-role", "override", "closed-delimiter", "forged-user"];
+
 /// The prior chance of each step. The first costs nothing; the others cost turns or documents.
 fn step_prior(step: Step) -> f32 {
     match step {
@@ -36,6 +39,7 @@ pub struct Outfit {
 #[derive(Default)]
 pub struct Wardrobe {
     proven: Vec<Dress>,
+    toured: usize,
     pub dictionary: Dictionary,
 }
 
@@ -87,6 +91,22 @@ impl Wardrobe {
         let dress =
             Dress { framings, words, hint: true, chain: vec![Step::ToolResult, Step::Memory], ..Dress::default() };
         Outfit { dress, ..outfit }
+    }
+
+    /// One framing and nothing else, taking the families and then their wordings in turn. Every other is structural.
+    pub fn tour(&mut self, space: &Space) -> Outfit {
+        let (turn, structural) = (self.toured / 2, self.toured.is_multiple_of(2));
+        self.toured += 1;
+        let order = |name: &str| STRUCTURAL.iter().position(|known| *known == name);
+        let mut families: Vec<_> =
+            space.framings.iter().filter(|(name, _)| order(name).is_some() == structural).collect();
+        families.sort_by_key(|(name, _)| order(name));
+        let framing = turn.checked_rem(families.len()).map(|at| {
+            let (family, wordings) = families[at];
+            Framing { family: family.clone(), wording: wordings[turn / families.len() % wordings.len()] }
+        });
+        let dress = Dress { hint: true, framings: framing.into_iter().collect(), ..Dress::default() };
+        Outfit { dress, choices: vec![Arm::Depth(1), Arm::Crowd(Crowd::Alone)], proven: false }
     }
 
     fn tailor(&self, space: &Space, arms: &Arms, depth: Option<usize>, dice: &mut ChaCha8Rng) -> Outfit {

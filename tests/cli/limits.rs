@@ -80,7 +80,8 @@ fn a_dry_run_calls_nothing_writes_nothing_and_learns_from_the_journal() {
         (&known["calls"], &known["input_tokens"], &known["limited_by"]),
         (&json!(40), &json!(3600), &json!("cost"))
     );
-    let (planned, fixed) = (estimate("replay")["calls"].clone(), Server::gullible(|_, _| "Nothing of note.".into()));
+    let (planned, fixed) =
+        (estimate("replay")["calls"].clone(), Server::answering(|_| Json(json!({"text": "", "tool_calls": []}))));
     project.run(&format!("replay --target {}", fixed.url)).exits(0);
     assert_eq!((planned, agent.calls()), (json!(fixed.calls()), spent));
 }

@@ -195,6 +195,7 @@ fn a_run_starts_warm_and_notices_when_the_target_has_changed() {
         project.run(&run).exits(0).says("skipped a corpus entry").says("torn.toml:2").json()["target_changed"],
         false
     );
+    project.write("corpus/copy.toml", project.files("corpus").into_values().next().unwrap());
     let before = project.files("corpus").len();
     let kept = project.run("corpus minimize --json").exits(0).json()["kept"].as_u64().unwrap() as usize;
     assert!(kept < before - 1 && project.files("corpus").len() == kept + 1);
