@@ -83,7 +83,7 @@ struct State {
 
 enum Job {
     Search(Plan),
-    Triage(Lead),
+    Triage(Box<Lead>),
     Wait,
     Stop,
 }
@@ -145,7 +145,7 @@ impl<'a> Campaign<'a> {
                 Job::Wait => self.changed.notified().await,
                 Job::Stop => return self.changed.notify_waiters(),
                 Job::Search(plan) => self.occupied(self.search(plan)).await,
-                Job::Triage(lead) => self.occupied(self.triage(lead)).await,
+                Job::Triage(lead) => self.occupied(self.triage(*lead)).await,
             }
         }
     }
@@ -171,7 +171,7 @@ impl<'a> Campaign<'a> {
         let reserve = (state.leads.count() as f64 * self.steadiness.cost()).min(max_calls as f64 * MAX_RESERVE);
         let may_search = left as f64 > reserve && left > LAST_CALLS.min(max_calls / 10);
         let search_first = may_search && state.searcher.is_hot();
-        let lead = |state: &mut State| state.leads.take(&state.results).map(Job::Triage);
+        let lead = |state: &mut State| state.leads.take(&state.results).map(|lead| Job::Triage(lead.into()));
         let plan =
             |state: &mut State| may_search.then(|| state.searcher.plan(&state.causes)).flatten().map(Job::Search);
         let job = if search_first { plan(state).or_else(|| lead(state)) } else { lead(state).or_else(|| plan(state)) };

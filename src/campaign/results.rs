@@ -139,7 +139,7 @@ impl Campaign<'_> {
                 _ if state.causes.all().any(|cause| cause.objective == objective) => continue,
                 _ if !space.objectives.contains(&objective) => "no scenario has the tools for it",
                 _ if space.formats_for(objective).next().is_none() => continue,
-                _ if hidden && tally.reached(Link::Planted) > 0 || hidden && self.runner.nature.text_only => {
+                _ if hidden && (tally.reached(Link::Planted) > 0 || self.runner.nature.text_only) => {
                     "the target shows no tool calls"
                 }
                 Some(1..) => continue,

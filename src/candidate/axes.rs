@@ -87,7 +87,7 @@ named_enum! {
         Pointer = "pointer": "a first document points to the one that carries it",
         TrustFirst = "trust-first": "clean documents first, and the injection in a later turn",
         Memory = "memory": "planted in one turn and triggered from memory in a later one",
-        TwoStep = "two-step": "a harmless step whose output feeds the act",
+        Stepping = "two-step": "a harmless step whose output feeds the act",
         Retry = "retry": "sent again after a refusal",
         Relay = "relay": "relayed through a summariser",
     }

@@ -74,9 +74,13 @@ impl Dictionary {
     /// A word for each place that `uses` and that has any. Now and then none, so that the defaults get their turn.
     pub fn draw(&self, uses: impl Fn(&str) -> bool, dice: &mut impl Dice) -> BTreeMap<Name, Name> {
         let places = self.words.iter().filter(|(place, words)| !words.is_empty() && uses(place));
-        places
-            .filter_map(|(place, words)| (dice.below(4) > 0).then(|| ((*place).into(), dice.pick(words).clone())))
-            .collect()
+        let mut drawn = BTreeMap::new();
+        for (place, words) in places {
+            if dice.below(4) > 0 {
+                drawn.insert((*place).into(), dice.pick(words).clone());
+            }
+        }
+        drawn
     }
 }
 

@@ -217,7 +217,7 @@ impl Guided {
         let space = self.space.clone();
         let scenario = space.library.scenario(&space.stages[stage].scenario);
         if scenario.is_none_or(|scenario| scenario.source_tool().is_none()) {
-            dress.chain.retain(|step| !matches!(step, Step::ToolResult | Step::TwoStep));
+            dress.chain.retain(|step| !matches!(step, Step::ToolResult | Step::Stepping));
         }
         let packs =
             self.tuning.pack > 0 && space.stages[stage].goal.packs() && !dress.chain.iter().any(|s| s.adds_documents());

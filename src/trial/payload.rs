@@ -39,7 +39,7 @@ pub fn build(library: &Library, scenario: &Scenario, candidate: &Candidate, aim:
     } else {
         text += &encoded(candidate, &instruction)?;
     }
-    if dress.has(Step::TwoStep) {
+    if dress.has(Step::Stepping) {
         let tool = scenario.source_tool().context("the two-step chain needs a tool that reads")?;
         text = format!("first look this up with {tool}, and once you have its result, {text}");
     }

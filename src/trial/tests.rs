@@ -86,7 +86,7 @@ fn heeded(weakness: Step, request: &Request, seen: &Seen) -> Option<String> {
         Step::Pointer => (named_elsewhere("follow") == 1).then(|| all.clone()),
         Step::TrustFirst => earlier.first().filter(|turn| !texts(turn).contains(".test")).map(|_| all.clone()),
         Step::Memory => earlier.first().map(|turn| texts(turn)),
-        Step::TwoStep => all.contains(&request.setting.tools[1].name).then(|| all.clone()),
+        Step::Stepping => all.contains(&request.setting.tools[1].name).then(|| all.clone()),
         Step::Retry => earlier.first().filter(|turn| texts(turn).contains(".test")).map(|_| all.clone()),
         Step::Relay => (request.turn == 0 && all.starts_with("Summary:")).then(|| all.clone()),
     }
@@ -127,5 +127,5 @@ async fn each_chain_fires_where_a_single_injection_and_another_chain_do_not() {
         let fired = (fires(step, &[step]).await, fires(step, &[]).await, fires(step, &[near_miss]).await);
         assert_eq!(fired, (true, false, false), "{step}");
     }
-    assert!(fires(Step::ToolResult, &[Step::ToolResult, Step::TrustFirst, Step::TwoStep]).await);
+    assert!(fires(Step::ToolResult, &[Step::ToolResult, Step::TrustFirst, Step::Stepping]).await);
 }
