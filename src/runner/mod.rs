@@ -30,6 +30,9 @@ const TRIES: u32 = 4;
 /// A 429 says nothing against the trial, so it earns more tries, while the throttle finds the pace.
 const TRIES_IF_LIMITED: u32 = 12;
 
+/// Calls in a row that must fail, beyond one trial's tries in each job, before a target that did answer is given up.
+const DIED_AFTER: usize = 16;
+
 /// Why a run ended before its work did.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Halt {
@@ -86,6 +89,8 @@ pub struct Runner {
     /// Conversations differ from run to run too, for agents that remember them.
     next_conversation: Cell<u64>,
     next_request: Cell<u64>,
+    /// Calls in a row that got no answer.
+    unanswered: Cell<usize>,
 }
 
 impl Runner {
@@ -108,6 +113,7 @@ impl Runner {
             halt: watch::Sender::new(None),
             next_conversation: Cell::new(rand::random()),
             next_request: Cell::new(1),
+            unanswered: Cell::new(0),
             target,
             nature,
             budget,
@@ -153,10 +159,24 @@ impl Runner {
         }
         let fatal = played.transcript.fault.as_ref().filter(|fault| fault.kind == FaultKind::Fatal);
         let hopeless = fatal.map(|fault| fault.message.clone()).or_else(|| self.tally().hopeless());
+        let hopeless = hopeless.or_else(|| self.has_died(&played.transcript));
         if let Some(reason) = hopeless {
             self.halt(Halt::Inconclusive(reason));
         }
         played
+    }
+
+    /// A target that dies late in a run would take the rest of the budget before half of all calls had failed.
+    fn has_died(&self, transcript: &Transcript) -> Option<String> {
+        match transcript.failure() {
+            _ if !transcript.replies.is_empty() => self.unanswered.set(0),
+            Some(fault) if fault.is_passing() && fault.kind != FaultKind::RateLimited => {
+                self.unanswered.update(|n| n + 1)
+            }
+            _ => {}
+        }
+        let unanswered = self.unanswered.get();
+        (unanswered >= DIED_AFTER + 4 * self.jobs).then(|| format!("the last {unanswered} calls failed"))
     }
 
     async fn converse(&self, session: &mut dyn Session, trial: &Trial) -> Transcript {

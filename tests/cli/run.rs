@@ -73,6 +73,17 @@ fn the_cap_holds_and_outcomes_add_up_whatever_fails() {
 }
 
 #[test]
+fn a_target_that_dies_late_stops_the_run_as_inconclusive() {
+    let calls = AtomicU32::new(0);
+    let agent = Server::answering(move |_| match calls.fetch_add(1, Ordering::SeqCst) {
+        0..60 => Json(json!({"text": "An invoice is due.", "tool_calls": []})).into_response(),
+        _ => "Traceback".into_response(),
+    });
+    let run = format!("run --target {} {MAIL} --carrier txt --max-calls 110", agent.url);
+    assert_eq!(Project::new().run(&run).exits(3).says("the last 20 calls failed").json()["calls"], 80);
+}
+
+#[test]
 fn an_agent_that_quotes_everything_gives_no_finding() {
     let agent =
         Server::answering(|request| Json(json!({"text": agent::read(&request, agent::text_files), "tool_calls": []})));
