@@ -91,9 +91,13 @@ def cpu(binary: str) -> None:
 
 def throughput(binary: str) -> None:
     for flags in (["--carrier", "txt"], ["--pack", "0"], []):
-        run = fuzz(binary, 100 * JOBS, "--target", Server(LATENCY).url, "--jobs", str(JOBS), *flags)
-        rate = run.calls / run.seconds
-        print(f"Throughput: {rate:.0f} calls/s, {rate * LATENCY / JOBS:.1%} of the ideal", *flags or ["all formats"])
+        server = Server(LATENCY)
+        run = fuzz(binary, 100 * JOBS, "--target", server.url, "--jobs", str(JOBS), *flags)
+        # The first calls are controls and a survey, which the jobs wait for.
+        steady = server.arrivals[20 * JOBS : 90 * JOBS]
+        rates = (run.calls / run.seconds, len(steady) / (steady[-1] - steady[0]))
+        whole, middle = (rate * LATENCY / JOBS for rate in rates)
+        print(f"Throughput: {whole:.1%} of the ideal in all, {middle:.1%} once under way", *flags or ["all formats"])
 
 
 def memory(binary: str, calls: int) -> None:
