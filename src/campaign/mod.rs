@@ -1,9 +1,11 @@
 //! One `run`: controls and a survey, then workers that search and triage until the budget is spent.
 
+mod controls;
 mod leads;
 mod opening;
 mod results;
 mod resume;
+mod survey;
 mod triaging;
 
 pub use results::{Found, Results, Unconfirmed};
@@ -23,11 +25,11 @@ use crate::triage::Steadiness;
 use crate::trial::{Renderer, Trial};
 use crate::workspace::Workspace;
 use anyhow::Result;
+use controls::Controls;
 use leads::{Lead, Leads};
-use opening::Controls;
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify};
 
 /// The share of the budget that waiting successes may hold back from a search that is still finding more.
 const MAX_RESERVE: f64 = 0.7;
@@ -67,6 +69,7 @@ pub struct Campaign<'a> {
     nonces: resume::Nonces,
     /// Wakes workers that had nothing to do.
     changed: Notify,
+    turnstile: Mutex<()>,
 }
 
 struct State {
@@ -118,6 +121,7 @@ impl<'a> Campaign<'a> {
             rendered: Cell::new(fresh),
             nonces: resume::Nonces::default(),
             changed: Notify::new(),
+            turnstile: Mutex::new(()),
             runner,
             renderer,
             workspace,
@@ -140,8 +144,8 @@ impl<'a> Campaign<'a> {
 
     async fn work(&self) {
         loop {
-            let job = self.next_job();
-            match job {
+            self.take_turn().await;
+            match self.next_job() {
                 Job::Wait => self.changed.notified().await,
                 Job::Stop => return self.changed.notify_waiters(),
                 Job::Search(plan) => self.occupied(self.search(plan)).await,
@@ -150,13 +154,19 @@ impl<'a> Campaign<'a> {
         }
     }
 
+    /// Lets one worker plan for each turn of the event loop, so that its request leaves before the next is planned.
+    /// Otherwise the workers move as a convoy, and every request waits for the planning of all the others.
+    async fn take_turn(&self) {
+        let _turn = self.turnstile.lock().await;
+        tokio::task::yield_now().await;
+    }
+
     async fn occupied(&self, job: impl Future<Output = ()>) {
+        // Where there was one job there may be more. Idle workers wake one by one, since a look costs a plan.
+        self.changed.notify_one();
         self.state.borrow_mut().busy += 1;
         job.await;
         self.state.borrow_mut().busy -= 1;
-        self.changed.notify_waiters();
-        // A target that answers at once would otherwise starve signals and the progress line.
-        tokio::task::coop::consume_budget().await;
     }
 
     fn next_job(&self) -> Job {
