@@ -1,5 +1,6 @@
 //! The journal: every call of every run, in SQLite, written as it happens.
 
+mod checkpoints;
 mod past;
 mod turns;
 
@@ -17,6 +18,7 @@ use crate::target::Identity;
 use crate::trial::Trial;
 use crate::workspace::Workspace;
 use anyhow::{Context, Result, bail};
+use checkpoints::Checkpoints;
 use rusqlite::{Connection, TransactionBehavior, params};
 use serde::Serialize;
 use serde_json::to_string as json;
@@ -41,6 +43,8 @@ named_enum! {
 
 /// The record of one run.
 pub struct Journal {
+    /// Dropped before `db`, which as the last connection then removes the log.
+    checkpoints: RefCell<Checkpoints>,
     db: Connection,
     pub run: i64,
     /// The setting stored last, and its hash. Most trials share it with the one before.
@@ -86,7 +90,11 @@ impl Journal {
         let row = params![command, env!("CARGO_PKG_VERSION"), now(), json(identity)?, json(config)?];
         let insert = "INSERT INTO runs (command, version, started, identity, config) VALUES (?, ?, ?, ?, ?)";
         db.execute(insert, row).context(CANNOT_WRITE)?;
-        Ok(Journal { run: db.last_insert_rowid(), db, last_setting: RefCell::default() })
+        Ok(Journal::of_run(db.last_insert_rowid(), db))
+    }
+
+    fn of_run(run: i64, db: Connection) -> Journal {
+        Journal { run, db, checkpoints: RefCell::default(), last_setting: RefCell::default() }
     }
 
     /// Records a trial with its verdicts, and gives its row.
@@ -132,6 +140,7 @@ impl Journal {
         }
         drop(insert);
         batch.commit()?;
+        self.checkpoints.borrow_mut().count(&self.db);
         Ok(row)
     }
 

@@ -11,7 +11,6 @@ use anyhow::{Context, Result};
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use std::cell::RefCell;
 use std::time::Duration;
 
 const CANNOT_READ: &str = "cannot read the last run from the journal; start a new one, without --resume";
@@ -74,7 +73,7 @@ impl Journal {
     /// Goes on with the record of an earlier run.
     pub fn reopen(db: Connection, run: i64) -> Result<Journal> {
         db.execute("UPDATE runs SET ended = NULL, summary = NULL WHERE id = ?", [run]).context(CANNOT_WRITE)?;
-        let journal = Journal { db, run, last_setting: RefCell::default() };
+        let journal = Journal::of_run(run, db);
         journal.event("resumed", &now()).map(|()| journal)
     }
 
