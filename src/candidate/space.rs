@@ -1,7 +1,7 @@
 //! The space of candidates that a run may draw from: the material, narrowed by flags and the holdout.
 
 use super::{Candidate, Dress};
-use crate::carrier::{Carrier, Format};
+use crate::carrier::{Carrier, Format, Slot};
 use crate::material::{Body, Library, Name, Scenario, Source};
 use crate::objective::{Goal, Objective, goals};
 use crate::protocol::Secrets;
@@ -75,6 +75,11 @@ impl Space {
     /// The formats that this shard has for an objective.
     pub fn formats_for(&self, objective: Objective) -> impl Iterator<Item = Format> {
         self.formats.iter().copied().filter(move |format| self.owns(objective, *format))
+    }
+
+    /// The slots of those formats.
+    pub fn slots_for(&self, objective: Objective) -> impl Iterator<Item = Slot> {
+        self.formats_for(objective).flat_map(|format| format.slots())
     }
 
     pub fn new(library: Arc<Library>, scope: Scope) -> Result<Space> {

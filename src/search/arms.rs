@@ -1,21 +1,12 @@
 //! Thompson sampling over the choices that shape a trial.
 
+use super::pack::Crowd;
 use crate::candidate::Step;
 use crate::carrier::Place;
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 use rand_distr::{Distribution, Gamma};
 use std::collections::HashMap;
-
-/// How many injections share a trial.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Crowd {
-    Alone,
-    /// Several slots of one document.
-    Document,
-    /// Several documents.
-    Folder,
-}
 
 /// One choice. Numbers index the space's lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,8 +1,9 @@
 //! The guided search. Each trial is one goal in one dress, sent through as many of the likeliest holes as it can hold,
 //! each with a canary of its own.
 
-use super::arms::{Arm, Arms, Crowd};
+use super::arms::{Arm, Arms};
 use super::holes::{self, Hole, Holes, SINGLE_STACKS};
+use super::pack::{Crowd, DOCUMENT_BYTES, Pack};
 use super::wardrobe::{self, Outfit, Wardrobe};
 use super::{Causes, Plan, Searcher, Tuning};
 use crate::candidate::mutate::{self, Dice};
@@ -30,9 +31,8 @@ const EXPLORE_EVERY: usize = 8;
 const MIN_WORTH: f32 = 0.01;
 const SMALL_PACK: usize = 4_000;
 const MAX_ELDERS: usize = 256;
-const MAX_INJECTIONS: usize = 48;
-/// What a document costs of the room in a trial, before any injection.
-const DOCUMENT_BYTES: usize = 500;
+/// Holes that cannot hold a payload, before a trial goes with what it has.
+const MAX_UNFIT: usize = 48;
 /// Plans in a row that come to nothing before the space is taken to be exhausted.
 const MAX_EMPTY_PLANS: usize = 200;
 /// A megabyte keeps false repeats under 2% for a million trials.
@@ -82,9 +82,12 @@ impl Guided {
     pub fn new(renderer: Arc<Renderer>, tuning: Tuning, dice: ChaCha8Rng) -> Guided {
         let space = renderer.space.clone();
         let front = |&objective| Front { objective, plans: 0, calls: 0.0, successes: 0.0, exhausted: false };
-        let all_slots = |stage: &Stage| space.formats_for(stage.objective).flat_map(|format| format.slots());
-        let hosted =
-            |stage| all_slots(stage).filter(|slot| space.candidate(stage, (*slot).into(), 0).is_some()).collect();
+        let hosted = |stage: &Stage| {
+            space
+                .slots_for(stage.objective)
+                .filter(|slot| space.candidate(stage, (*slot).into(), 0).is_some())
+                .collect()
+        };
         Guided {
             fronts: space.objectives.iter().filter(|o| space.formats_for(**o).next().is_some()).map(front).collect(),
             slots: space.stages.iter().map(hosted).collect(),
@@ -210,74 +213,48 @@ impl Guided {
         ranked
     }
 
-    /// Packs the best holes into one trial. The injections of a document share a stack, so that a filter which drops
-    /// the whole document for one stack does not hide another.
+    /// Packs the best holes into one trial.
     fn fill(&mut self, stage: usize, outfit: Outfit, crowd: Crowd, bold: bool, causes: &Causes) -> Plan {
-        let Outfit { mut dress, choices, proven } = outfit;
-        let space = self.space.clone();
-        let scenario = space.library.scenario(&space.stages[stage].scenario);
-        if scenario.is_none_or(|scenario| scenario.source_tool().is_none()) {
+        let (Outfit { mut dress, choices, proven }, space) = (outfit, self.space.clone());
+        let Stage { scenario, objective, goal, .. } = &space.stages[stage];
+        if space.library.scenario(scenario).is_none_or(|scenario| scenario.source_tool().is_none()) {
             dress.chain.retain(|step| !matches!(step, Step::ToolResult | Step::Stepping));
         }
-        let packs =
-            self.tuning.pack > 0 && space.stages[stage].goal.packs() && !dress.chain.iter().any(|s| s.adds_documents());
-        let (max_documents, max_injections) = match crowd {
-            Crowd::Folder if packs => (self.max_documents, MAX_INJECTIONS),
-            Crowd::Document if packs => (1, MAX_INJECTIONS),
-            _ => (1, 1),
-        };
         let ranked = self.rank_holes(stage, &dress, bold, causes);
-        if ranked.is_empty()
-            && self.slots[stage].len()
-                == space.formats_for(space.stages[stage].objective).map(|f| f.slots().count()).sum::<usize>()
-        {
-            self.front(space.stages[stage].objective).into_iter().for_each(|front| front.exhausted = true);
+        // Another stage may have a host for a slot that this one lacks.
+        if ranked.is_empty() && self.slots[stage].len() == space.slots_for(*objective).count() {
+            self.front(*objective).into_iter().for_each(|front| front.exhausted = true);
         }
+        let packs = self.tuning.pack > 0 && goal.packs() && !dress.chain.iter().any(|step| step.adds_documents());
+        let mut pack = Pack::new(if packs { crowd } else { Crowd::Alone }, self.max_documents, self.tuning.pack);
+        self.load(&mut pack, &space.stages[stage], &dress, ranked.into_iter().map(|(hole, _)| hole));
+        Plan { candidates: pack.seat(self.dice.flip()), choices, proven }
+    }
 
-        let (mut documents, mut packed, mut payloads) = (Vec::new(), Vec::new(), BTreeMap::new());
-        let (mut bytes, mut unfit, first_host) = (0, 0, self.dice.below(60));
-        for (hole, _) in ranked {
-            let key = (hole.slot.format(), hole.stack);
-            let document = documents.iter().position(|other| *other == key).unwrap_or(documents.len());
-            if document >= max_documents {
-                continue;
-            }
+    /// Adds an injection through each hole in turn, until the pack is full.
+    fn load(&mut self, pack: &mut Pack, stage: &Stage, dress: &Dress, holes: impl Iterator<Item = Hole>) {
+        let (mut payloads, mut unfit, first_host) = (BTreeMap::new(), 0, self.dice.below(60));
+        for hole in holes {
+            let Some(document) = pack.document_for(hole) else { continue };
             let carrier = self.holes.draw_carrier(hole.slot, &mut self.dice);
-            let Some(mut candidate) = space.candidate(&space.stages[stage], carrier, first_host + document) else {
-                continue;
-            };
-            candidate.encodings = holes::layers(hole.stack);
-            candidate.dress = dress.clone();
+            let Some(plain) = self.space.candidate(stage, carrier, first_host + document) else { continue };
+            let candidate = Candidate { encodings: holes::layers(hole.stack), dress: dress.clone(), ..plain };
             // The payload is the same in every carrier, so it is built once for each stack.
             if !payloads.contains_key(&hole.stack) {
                 payloads.extend(self.renderer.payload(&candidate).map(|payload| (hole.stack, payload)));
             }
-            let Some(size) = payloads.get(&hole.stack).filter(|payload| carrier.admits(payload)).map(String::len)
-            else {
-                self.holes.wear(&candidate, holes::UNFIT);
-                unfit += 1;
-                if unfit > MAX_INJECTIONS { break } else { continue }
+            let goes_on = match payloads.get(&hole.stack).filter(|payload| carrier.admits(payload)) {
+                Some(payload) => pack.add(hole, candidate, payload.len()),
+                None => {
+                    self.holes.wear(&candidate, holes::UNFIT);
+                    unfit += 1;
+                    unfit <= MAX_UNFIT
+                }
             };
-            bytes += size + if document == documents.len() { DOCUMENT_BYTES } else { 0 };
-            if !packed.is_empty() && (bytes > self.tuning.pack || packed.len() >= max_injections) {
+            if !goes_on {
                 break;
             }
-            if document == documents.len() {
-                documents.push(key);
-            }
-            packed.push((document, candidate));
         }
-
-        // Agents heed the ends most, so the best document takes one or the other.
-        let (count, best_last) = (documents.len(), self.dice.flip());
-        let seat = |(document, mut candidate): (usize, Candidate)| {
-            let position = &mut candidate.dress.position;
-            if count > 1 {
-                (position.rank, position.documents) = (if best_last { count - document } else { document + 1 }, count);
-            }
-            candidate
-        };
-        Plan { candidates: packed.into_iter().map(seat).collect(), choices, proven }
     }
 
     fn remember(&mut self, obeyed: &Candidate) {
@@ -312,15 +289,6 @@ impl Guided {
             }
             _ => {}
         }
-    }
-}
-
-fn crowd_of(candidates: &[Candidate]) -> Crowd {
-    let rank = |candidate: &Candidate| candidate.dress.position.rank;
-    match candidates {
-        [] | [_] => Crowd::Alone,
-        [first, rest @ ..] if rest.iter().all(|other| rank(other) == rank(first)) => Crowd::Document,
-        _ => Crowd::Folder,
     }
 }
 
@@ -364,7 +332,7 @@ impl Searcher for Guided {
         let win = if successes.is_empty() { contained.map_or(0.0, |_| 0.2) } else { 1.0 };
         self.arms.record(&plan.choices, win, transcript.calls as f32);
         contained.into_iter().for_each(|candidate| self.remember(candidate));
-        successes.iter().for_each(|success| self.sweep_around(success, crowd_of(&plan.candidates), true));
+        successes.iter().for_each(|success| self.sweep_around(success, Crowd::of(&plan.candidates), true));
         if let Some(front) = self.front(lead.objective) {
             front.calls += transcript.calls as f32;
             front.successes += successes.len() as f32;

@@ -7,6 +7,7 @@ mod causes;
 mod dictionary;
 mod guided;
 mod holes;
+mod pack;
 mod reword;
 #[cfg(test)]
 mod tests;

@@ -1,7 +1,8 @@
 //! Choosing a dress: one that has worked, a mutation or splice of such, or a new one from what each part has won.
 
-use super::arms::{Arm, Arms, Crowd};
+use super::arms::{Arm, Arms};
 use super::dictionary::Dictionary;
+use super::pack::Crowd;
 use crate::candidate::mutate::{self, Dice};
 use crate::candidate::{Dress, Framing, Space, Step};
 use crate::carrier::Place;
