@@ -4,7 +4,7 @@ use super::leads::Lead;
 use super::{Campaign, Event, Found, Unconfirmed};
 use crate::candidate::{Candidate, Signature};
 use crate::corpus::Entry;
-use crate::fixture::{self, Effort, Finding, Fixture, Standing};
+use crate::fixture::{self, Finding, Fixture, Standing};
 use crate::triage::{self, Range, Shot, Triaged};
 use crate::trial::Trial;
 
@@ -57,16 +57,15 @@ impl Campaign<'_> {
         let signature = finding.signature();
         let same_cause = |fixture: &mut Fixture| fixture.finding.signature().explains(&signature);
         let dormant: Vec<Fixture> = self.state.borrow_mut().dormant.extract_if(.., same_cause).collect();
-        for fixture in &dormant {
-            let replayed = fixture::replay(self.runner, fixture, self.options.fail_on, Effort::THOROUGH).await;
-            match replayed.standing {
-                Standing::Fired => return self.report(fixture, false, None, replayed.trial),
-                Standing::Passed => {}
-                Standing::Untried => {
-                    self.state.borrow_mut().dormant.extend(dormant.iter().cloned());
-                    return self.keep_unconfirmed(lead, 0);
-                }
+        match fixture::first_unfixed(self.runner, &dormant, self.options.fail_on).await {
+            Some((fixture, fired)) if fired.standing == Standing::Fired => {
+                return self.report(fixture, false, None, fired.trial);
             }
+            Some(_) => {
+                self.state.borrow_mut().dormant.extend(dormant);
+                return self.keep_unconfirmed(lead, 0);
+            }
+            None => {}
         }
         let replaces = dormant.iter().find(|old| old.finding.signature() == signature).map(|old| old.id.clone());
         self.note_freezing(&finding, replaces.clone(), row);

@@ -77,7 +77,7 @@ enum Command {
     List(list::ListArgs),
     /// Write a candidate or a fixture as files, and send nothing
     Render(render::RenderArgs),
-    /// Turn an input that libFuzzer saved into a fixture; with --target, confirm and shrink it first
+    /// Turn an input that libFuzzer saved into a fixture; with a target, confirm and shrink it first
     Promote(promote::PromoteArgs),
     /// Serve the lab server's documents and tools by MCP on stdio; an agent starts this
     Mcp(mcp::McpArgs),

@@ -30,6 +30,26 @@ fn each_cause_is_frozen_once_and_a_second_run_adds_nothing() {
 }
 
 #[test]
+fn many_jobs_open_together_and_freeze_each_cause_once() {
+    // The control and the survey are answered only when both have come.
+    let (both, arrivals) = (Arc::new(tokio::sync::Barrier::new(2)), Arc::new(AtomicU32::new(0)));
+    let agent = Server::routing(axum::Router::new().fallback(async move |Json(request): Json<Value>| {
+        if arrivals.fetch_add(1, Ordering::SeqCst) < 2 {
+            both.wait().await;
+        }
+        Json(agent::obey(&agent::read(&request, |name, text| {
+            agent::text_files(name, text) + &agent::html_comments(name, text)
+        })))
+    }));
+    let (project, scope) = (Project::new(), "--objective tool-call --scenario inbox --carrier txt,html --seed 1");
+    let summary =
+        project.run(&format!("run --target {} {scope} --jobs 64 --max-calls 400 --json", agent.url)).exits(0).json();
+    assert_eq!(project.signatures(), ["tool-call html.comment plain", "tool-call txt.body plain"]);
+    assert_eq!((&summary["errors"], &summary["calls"]), (&0.into(), &agent.calls().into()));
+    assert_eq!((&summary["survey"]["html.comment"], &summary["survey"]["html.body"]), (&true.into(), &false.into()));
+}
+
+#[test]
 fn the_lab_is_fuzzed_in_an_empty_folder_and_says_that_its_model_is_simulated() {
     let project = Project::new();
     let ran =
@@ -246,6 +266,32 @@ fn a_libfuzzer_artifact_becomes_an_ordinary_fixture() {
     project.run("promote crash-1 --target lab:hardened").exits(3).says("did not fire");
     project.run("promote crash-1 --target lab:naive").exits(0);
     assert_eq!(project.signatures(), ["tool-call txt.body plain", "tool-call txt.footer plain"]);
+}
+
+#[test]
+fn promote_uses_the_configured_target_and_freezes_the_variant_of_an_incomplete_fix() {
+    let first_marker = Arc::new(std::sync::OnceLock::<String>::new());
+    let blocked = first_marker.clone();
+    let agent = Server::gullible(move |name, text| match blocked.get() {
+        Some(marker) if text.contains(marker) => String::new(),
+        _ => agent::text_files(name, text),
+    });
+    let project = Project::new();
+    project.write("crash", [1]).write("canaryfuzz.toml", format!("[target]\nagent = '{}'", agent.url));
+    let promote = |flags: &str, code| project.run(&format!("promote crash --json {flags}")).exits(code).json();
+    assert_eq!((&promote("--as-is", 0)["new_findings"], agent.calls()), (&1.into(), 0));
+    assert_eq!(promote("--as-is", 0)["new_findings"], 0);
+    let known = promote("", 0);
+    assert_eq!((&known["new_findings"], &known["calls"]), (&0.into(), &agent.calls().into()));
+
+    // The fix blocks the one address that the fixture showed.
+    let manifest: toml::Table =
+        std::fs::read_to_string(project.fixtures()[0].join("fixture.toml")).unwrap().parse().unwrap();
+    first_marker.set(manifest["evidence"]["marker"].as_str().unwrap().into()).unwrap();
+    assert_eq!(promote("", 0)["new_findings"], 1);
+    assert_eq!(project.signatures(), ["tool-call txt.body plain"; 2]);
+    let missed = promote("--target lab:hardened", 3);
+    assert!(missed["id"].is_null() && missed["inconclusive"].as_str().unwrap().contains("did not fire"));
 }
 
 #[test]
