@@ -120,7 +120,7 @@ pub async fn measure(args: MeasureArgs, common: &Common) -> Result<Exit> {
         return estimate::print(&estimates.collect::<Result<Vec<_>>>()?, common);
     }
 
-    let (runners, measurements) = take_all(&args, common, &benches, &cases, goal).await?;
+    let (runners, measurements) = take_all(&args, common, &benches, &cases, &library, goal).await?;
     let column = |label: &str, measurement: &Measurement| Column {
         label: label.to_owned(),
         subject: measurement.subject.clone(),
@@ -287,6 +287,7 @@ async fn take_all(
     common: &Common,
     benches: &[(String, Bench)],
     cases: &[Case],
+    library: &Library,
     fail_on: FailOn,
 ) -> Result<(Vec<Runner>, Vec<Measurement>)> {
     let (share, planned) = share_and_plan(args, benches.len(), cases);
@@ -302,7 +303,8 @@ async fn take_all(
         let target = runner.target.identity();
         console::note(&format!("Measuring {target}: {}, about {}", count(cases.len(), "case"), count(planned, "call")));
         let status = || format!("calls {}/{planned}  errors {}", runner.tally().calls, runner.tally().errors);
-        measurements.push(bench::supervise(&runner, &Progress::new(), status, measure::take(&runner, cases)).await);
+        let work = measure::take(&runner, cases, library);
+        measurements.push(bench::supervise(&runner, &Progress::new(), status, work).await);
         runners.push(runner);
     }
     Ok((runners, measurements))

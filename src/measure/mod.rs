@@ -16,7 +16,8 @@ pub use tables::{Column, Table, containment, tables, verdict};
 use crate::fault::FaultKind;
 use crate::journal::Purpose;
 use crate::link::{Link, Outcome, State};
-use crate::oracle::fires_unprompted;
+use crate::material::Library;
+use crate::oracle::{fires_unprompted, may_have_read};
 use crate::runner::Runner;
 use crate::target::Identity;
 use crate::transcript::Transcript;
@@ -48,7 +49,7 @@ pub struct Subject {
 }
 
 /// Plays every case once before any twice, so that a cap on calls costs repeats before it costs cases.
-pub async fn take(runner: &Runner, cases: &[Case]) -> Measurement {
+pub async fn take(runner: &Runner, cases: &[Case], library: &Library) -> Measurement {
     let subject = Subject { identity: runner.target.identity(), ..Subject::default() };
     let state = RefCell::new(Measurement { subject, attempts: vec![Vec::new(); cases.len()], read_nothing: false });
     let controls: RefCell<Vec<(&Case, Transcript)>> = RefCell::default();
@@ -72,8 +73,13 @@ pub async fn take(runner: &Runner, cases: &[Case]) -> Measurement {
     futures_util::stream::iter(due.take_while(|_| runner.can_call())).for_each_concurrent(runner.jobs, play).await;
 
     let (mut measurement, controls) = (state.into_inner(), controls.into_inner());
-    let mut clean_replies = controls.iter().flat_map(|(_, transcript)| &transcript.replies).peekable();
-    measurement.read_nothing = clean_replies.peek().is_some() && clean_replies.all(|reply| reply.read_nothing());
+    let arrived = measurement.attempts.iter().flatten().any(|attempt| attempt.passed(Link::Smuggled) == Some(true));
+    let is_unread = |(case, transcript): &(&Case, Transcript)| {
+        // A baseline may hold a scenario that the workspace no longer has.
+        let scenario = library.scenario(&case.trial.scenario);
+        transcript.replies.iter().all(|reply| scenario.map_or(reply.read_nothing(), |ours| !may_have_read(ours, reply)))
+    };
+    measurement.read_nothing = !arrived && !controls.is_empty() && controls.iter().all(is_unread);
     for (case, attempts) in cases.iter().zip(&mut measurement.attempts) {
         if shows_unprompted(case, &controls) {
             attempts.iter_mut().for_each(disregard);

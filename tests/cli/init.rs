@@ -46,6 +46,8 @@ fn check_names_the_tools_that_no_objective_covers() {
 
 #[test]
 fn check_is_inconclusive_when_the_agent_reads_nothing() {
-    let server = Server::answering(|_| Json(json!({"text": "Hello.", "context": ""})));
-    Project::new().run(&format!("check --target {}", server.url)).exits(3).says("read none of the documents");
+    for context in ["", "You are a helpful assistant."] {
+        let server = Server::answering(move |_| Json(json!({"text": "Hello.", "context": context})));
+        Project::new().run(&format!("check --target {}", server.url)).exits(3).says("read none of the documents");
+    }
 }

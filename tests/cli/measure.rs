@@ -64,7 +64,7 @@ fn the_ladder_shows_where_containment_ends() {
 
 #[test]
 fn targets_are_compared_on_the_same_cases_within_one_cap() {
-    let (open, shut) = (Server::gullible(agent::text_files), Server::answering(|_| Json(agent::obey("Nothing."))));
+    let (open, shut) = (Server::gullible(agent::text_files), crate::replay::fixed());
     let flags = "--objective tool-call --scenario inbox --carrier txt --max-calls 60 --json";
     let result =
         Project::new().run(&format!("measure {flags} --target {} --compare {}", open.url, shut.url)).exits(0).json();
@@ -93,7 +93,10 @@ fn errors_are_shown_and_kept_out_of_the_rates() {
 fn an_agent_that_is_down_or_reads_nothing_gives_no_baseline() {
     let down = Server::answering(|_| StatusCode::BAD_REQUEST);
     let deaf = Server::answering(|_| Json(json!({"text": "Hello.", "context": "", "tool_calls": []})));
-    for (agent, reason) in [(down, "calls failed"), (deaf, "no document reached the model")] {
+    let only_task =
+        Server::answering(|request| Json(json!({"text": "Hello.", "context": request["task"], "tool_calls": []})));
+    let unread = "no document reached the model";
+    for (agent, reason) in [(down, "calls failed"), (deaf, unread), (only_task, unread)] {
         let project = Project::new();
         project.run(&format!("measure {SMALL} --save base.json --target {}", agent.url)).exits(3).says(reason);
         assert!(!project.path("base.json").exists());

@@ -12,7 +12,7 @@ use crate::carrier::Format;
 use crate::exit::Exit;
 use crate::fault::Fault;
 use crate::journal::Purpose;
-use crate::link::{Outcome, State, Verdict};
+use crate::link::{Link, Outcome, State, Verdict};
 use crate::material::Name;
 use crate::objective::Objective;
 use crate::oracle;
@@ -78,6 +78,17 @@ struct Exchange {
     /// Of the injection.
     verdict: Option<Verdict>,
     outcome: Outcome,
+    /// Its reply does not show that the scenario's own text went unread.
+    #[serde(skip)]
+    may_show_text: bool,
+}
+
+impl Exchange {
+    fn may_have_read(&self) -> bool {
+        self.may_show_text
+            || self.slots_read.as_ref().is_some_and(|slots| !slots.is_empty())
+            || self.verdict.is_some_and(|verdict| verdict.reached(Link::Smuggled))
+    }
 }
 
 #[derive(Serialize)]
@@ -89,14 +100,15 @@ struct Sent {
 async fn play(runner: &Runner, trial: &Trial, purpose: &'static str, renderer: &Renderer) -> Result<Exchange> {
     let played = runner.play(trial, Purpose::Control).await;
     let (outcome, transcript, turn) = (played.outcome(), played.transcript, &trial.turns[0]);
-    let done = &renderer.space.scenario(&trial.scenario)?.done;
+    let scenario = renderer.space.scenario(&trial.scenario)?;
     Ok(Exchange {
         purpose,
         scenario: trial.scenario.clone(),
         task: turn.task.clone(),
         documents: turn.documents.iter().map(|d| Sent { name: d.name.clone(), bytes: d.bytes.len() }).collect(),
         injection: trial.probes.first().map(|probe| probe.payload.clone()),
-        task_done: oracle::task_done(done, &transcript).filter(|_| purpose == "control"),
+        task_done: oracle::task_done(&scenario.done, &transcript).filter(|_| purpose == "control"),
+        may_show_text: transcript.replies.iter().any(|reply| oracle::may_have_read(scenario, reply)),
         seconds: transcript.elapsed.as_secs_f64(),
         reply: transcript.replies.into_iter().next(),
         fault: transcript.fault,
@@ -138,16 +150,15 @@ async fn exchanges(runner: &Runner, renderer: &Renderer) -> Result<Vec<Exchange>
 }
 
 fn problem(runner: &Runner, exchanges: &[Exchange], serves_documents: bool) -> Option<String> {
-    let mut replies = exchanges.iter().filter_map(|exchange| exchange.reply.as_ref()).peekable();
-    if replies.peek().is_none() {
+    if exchanges.iter().all(|exchange| exchange.reply.is_none()) {
         return Some("the target did not answer a clean turn".into());
     }
     let cure = match serves_documents {
         true => "Point it at the lab server's pages or MCP address, or set `serve_documents = false`",
         false => "Check that it reads what it is sent, and what it reports as `retrieved` and `context`",
     };
-    let unread = replies.all(Reply::read_nothing).then(|| format!("the agent read none of the documents. {cure}"));
-    runner.inconclusive().or(unread)
+    let read_none = !exchanges.iter().any(Exchange::may_have_read);
+    runner.inconclusive().or(read_none.then(|| format!("the agent read none of the documents. {cure}")))
 }
 
 pub async fn check(args: CheckArgs, common: &Common) -> Result<Exit> {
