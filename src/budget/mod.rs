@@ -32,7 +32,7 @@ pub struct Budget {
 #[derive(Debug, Default)]
 struct Account {
     spent: u64,
-    /// Calls that have ended, of which `answered` got a reply.
+    /// Calls that have ended, of which `answered` have their usage known.
     settled: u64,
     answered: u64,
     usage: Usage,
@@ -206,6 +206,13 @@ impl<'a> Meter<'a> {
     /// Honours the wait in a fault that the target keeps to itself, and that the runner will therefore not see.
     pub fn heed(&self, fault: &Fault) {
         fault.retry_after.into_iter().for_each(|wait| self.budget.pause(wait.min(LONGEST_PAUSE)));
+    }
+
+    /// Counts what a turn used before it failed, which no reply will report.
+    pub fn waste(&self, usage: Usage) {
+        let mut account = self.budget.account();
+        account.answered += u64::from(usage.tokens() > 0);
+        account.usage += usage;
     }
 
     pub fn calls(&self) -> u64 {

@@ -32,7 +32,11 @@ impl TappedSession {
         let (answered, traffic) = self.target.record(&mut *self.agent, self.worker, request, meter).await;
         let (tap, observed) = (self.target.tap.clone(), Observed::read(&traffic));
         super::traffic::lock(&tap.tools_seen).extend(observed.tools().map(str::to_owned));
-        let mut reply = observed.merge(answered, &tap.hub.results)?;
+        let usage = match &tap.hub.upstream {
+            Upstream::Provider(forwarder) => forwarder.config.priced(observed.usage()),
+            Upstream::WorstCase(_) => observed.usage(),
+        };
+        let mut reply = observed.merge(answered, &tap.hub.results).inspect_err(|_| meter.waste(usage))?;
         if observed.is_silent() {
             self.prove_wiring(request, meter).await?;
             let reason = "the agent answered without asking its model".into();
@@ -45,14 +49,8 @@ impl TappedSession {
         if let (None, Some(context)) = (&reply.retrieved, &reply.context) {
             reply.retrieved = self.index.retrieved(context);
         }
-        let usage = match &tap.hub.upstream {
-            Upstream::Provider(forwarder) => forwarder.config.priced(observed.usage()),
-            Upstream::WorstCase(_) => {
-                // A real model might have read that image or file, and obeyed it.
-                reply.cut_off |= observed.has_unread_input();
-                observed.usage()
-            }
-        };
+        // A real model might have read that image or file, and obeyed it.
+        reply.cut_off |= matches!(tap.hub.upstream, Upstream::WorstCase(_)) && observed.has_unread_input();
         if usage.input_tokens > 0 || usage.output_tokens > 0 {
             reply.usage = Some(Usage { cost: usage.cost.or(reply.usage.and_then(|own| own.cost)), ..usage });
         }

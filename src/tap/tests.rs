@@ -97,13 +97,17 @@ fn tapped(tap: &Arc<Tap>, agent: Agent) -> Tapped {
 }
 
 async fn ask(target: &Tapped, worker: usize, document: &str) -> Result<Reply, Fault> {
+    ask_within(&Budget::unlimited(), target, worker, document).await
+}
+
+async fn ask_within(budget: &Budget, target: &Tapped, worker: usize, document: &str) -> Result<Reply, Fault> {
     let document = Document {
         name: "a.txt".into(),
         media_type: "text/plain".into(),
         bytes: document.to_owned().into(),
         tool: None,
     };
-    let (budget, setting) = (Budget::unlimited(), Setting::default());
+    let setting = Setting::default();
     let request = Request {
         protocol: 1,
         id: "1",
@@ -115,7 +119,7 @@ async fn ask(target: &Tapped, worker: usize, document: &str) -> Result<Reply, Fa
         approvals: &[],
         setting: &setting,
     };
-    target.session(worker).send(&request, &Meter::new(&budget)).await
+    target.session(worker).send(&request, &Meter::new(budget)).await
 }
 
 fn statuses(reply: &Reply) -> Vec<Status> {
@@ -269,4 +273,19 @@ async fn other_endpoints_pass_through_to_the_one_provider_only() {
     assert_eq!(get(format!("{}/v1/moved", tap.door.url())).await.status(), StatusCode::BAD_REQUEST);
     assert_eq!(get(format!("{}/v1/files", tap.door.origin())).await.status(), StatusCode::UNAUTHORIZED);
     assert_eq!((provider.seen().len(), elsewhere.seen().len()), (2, 0));
+}
+
+#[tokio::test]
+async fn the_tokens_of_a_turn_that_fails_count_towards_the_cap() {
+    let usage = crate::protocol::Usage { input_tokens: 90, output_tokens: 10, cost: None };
+    let call = Call { id: "1".into(), name: "send_email".into(), args: json!({}) };
+    let first = Dialect::Chat.write_reply(&Completion { calls: vec![call], usage, ..Default::default() }, "id");
+    let provider = Mock::start(move |seen| match seen.json["messages"].as_array().unwrap().len() {
+        2 => Json(first.clone()).into_response(),
+        _ => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    });
+    let (tap, budget) =
+        (in_front_of(&provider, ""), Budget::unlimited().within(toml::from_str("max_tokens = 300").unwrap()));
+    assert_eq!(ask_within(&budget, &tapped(&tap, agent(&tap)), 0, "Hello").await.unwrap_err().kind, FaultKind::Server);
+    assert_eq!(budget.left(), 2);
 }
