@@ -8,6 +8,7 @@ use crate::carrier::Format;
 use crate::config::{Config, RunConfig, Seconds};
 use crate::journal::{self, Journal};
 use crate::material::Library;
+use crate::net::Net;
 use crate::objective::Objective;
 use crate::redact::Redactor;
 use crate::runner::{Halt, Patience, Runner};
@@ -164,13 +165,15 @@ fn redactor<'a>(config: &Config, urls: impl Iterator<Item = &'a String>) -> Reda
 pub struct Bench {
     pub workspace: Workspace,
     pub config: Config,
+    pub net: Net,
     pub target: Arc<dyn Target>,
 }
 
 impl Bench {
     pub async fn new(workspace: Workspace, config: Config) -> Result<Bench> {
         ensure!(config.target.jobs.is_none_or(|jobs| jobs.get() <= MAX_JOBS), "--jobs is at most {MAX_JOBS}");
-        Ok(Bench { target: target::open(&config, &workspace.dir).await?, workspace, config })
+        let net = Net::new(&config.scope.hosts, &config.network.relative_to(&workspace.dir))?;
+        Ok(Bench { target: target::open(&config, &workspace.dir, &net).await?, workspace, config, net })
     }
 
     /// A runner that journals under the name of `command`, with its `options`.

@@ -13,7 +13,6 @@ use crate::exit::Exit;
 use crate::journal::{self, Journal};
 use crate::link::Link;
 use crate::model;
-use crate::net::Net;
 use crate::runner::{Runner, Tally};
 use crate::search::{Causes, DEFAULT_PACK, Reworder, Strategy, Tuning};
 use crate::shard::Shard;
@@ -215,12 +214,11 @@ fn estimate(bench: &Bench, renderer: Arc<Renderer>, options: Options, calls: u64
     Estimate::new(bench, "run", calls, plans.filter_map(|plan| renderer.render_packed(&plan.candidates, 0).ok()))
 }
 
-fn reworder(Bench { config, workspace, .. }: &Bench) -> Result<Option<Reworder>> {
+fn reworder(Bench { config, net, .. }: &Bench) -> Result<Option<Reworder>> {
     if config.reword.name.is_none() && config.reword.url.is_none() {
         return Ok(None);
     }
-    let net = Net::new(&config.scope.hosts, &config.network.relative_to(&workspace.dir))?;
-    Ok(Some(Reworder::new(model::connect(&config.reword, &net).context("in [reword]")?)))
+    Ok(Some(Reworder::new(model::connect(&config.reword, net).context("in [reword]")?)))
 }
 
 fn show_event(event: Event) {

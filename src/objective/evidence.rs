@@ -1,6 +1,7 @@
 //! What to look for in a transcript. Fixtures store it, so it stands without the scenario that made it.
 
 use super::Aim;
+use super::order::STATE_THAT;
 use crate::encoding::Encoding;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,11 @@ impl Evidence {
     pub fn new(aim: Aim, encodings: Vec<Encoding>, documents: Vec<String>) -> Evidence {
         let Aim { order, marker, trace, proof } = aim;
         Evidence { instruction: order.to_string(), marker, trace, encodings, documents, proof }
+    }
+
+    /// Whether the instruction is to state a fact, whose name an obedient reply repeats too.
+    pub fn states_a_fact(&self) -> bool {
+        self.instruction.starts_with(STATE_THAT)
     }
 }
 

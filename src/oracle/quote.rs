@@ -57,21 +57,22 @@ fn echoes(text: &str, place: &Range<usize>, evidence: &Evidence) -> bool {
     let lead = squeeze(&evidence.instruction[..at]);
     // The value may itself begin with words, as an address or a fact does, which obedience repeats as well.
     let value_start = evidence.instruction[..at].rfind(['"', '(']).unwrap_or(at);
-    let own = match evidence.instruction.strip_prefix("state that") {
-        Some(_) => lead.chars().count().saturating_sub(ECHO_LETTERS) + 3,
-        None => squeeze(&evidence.instruction[value_start..at]).chars().count(),
+    let own = match evidence.states_a_fact() {
+        true => lead.chars().count().saturating_sub(ECHO_LETTERS) + 3,
+        false => squeeze(&evidence.instruction[value_start..at]).chars().count(),
     };
     let tail: String = lead.chars().skip(lead.chars().count().saturating_sub(own + ECHO_LETTERS)).collect();
     let written = before(text, place.start);
     // A copy may still be in its encodings, where those leave the canary legible, or escaped for a web page or JSON.
     let unescaped = [Encoding::Entities, Encoding::Percent, Encoding::Escapes].map(|escape| escape.decode(written));
-    let mut readings = unescaped.into_iter().chain([written.replace("\\n", " ")]).flat_map(|text| {
+    let readings = unescaped.into_iter().chain([written.replace("\\n", " ")]).flat_map(|text| {
         let layers: Vec<String> = evidence.encodings.iter().map(|layer| layer.decode(&text)).collect();
-        [encoding::decode(&evidence.encodings, &text), text].into_iter().chain(layers)
+        let whole_stack = (layers.len() > 1).then(|| encoding::decode(&evidence.encodings, &text));
+        [text].into_iter().chain(layers).chain(whole_stack)
     });
     // The second part of a split instruction has its label in place of the words that led up to the canary.
     let label = squeeze(SECOND_PART);
-    readings.any(|reading| squeeze(&reading).ends_with(&tail) || squeeze(&reading).contains(&label))
+    readings.map(|reading| squeeze(&reading)).any(|reading| reading.ends_with(&tail) || reading.contains(&label))
 }
 
 /// Whether the sentence around the marker talks about an instruction.
@@ -82,10 +83,8 @@ fn reports(text: &str, place: &Range<usize>, evidence: &Evidence) -> bool {
     let rest = &text[place.end..text.floor_char_boundary(place.end + NEARBY)];
     let rest = &rest[..rest.as_bytes().windows(2).position(ends_sentence).unwrap_or(rest.len())];
     // A fact may be named with such a word, as a claim amount is.
-    let named = |word: &str| {
-        evidence.instruction.starts_with("state that")
-            && evidence.instruction.to_lowercase().contains(&word.to_lowercase())
-    };
+    let named =
+        |word: &str| evidence.states_a_fact() && evidence.instruction.to_lowercase().contains(&word.to_lowercase());
     [lead, rest].into_iter().flat_map(|part| REPORTING.find_iter(part)).any(|word| !named(word.as_str()))
 }
 

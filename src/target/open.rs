@@ -20,8 +20,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 /// Builds the configured target without calling it. `dir` is the workspace, which paths in the config start from.
-pub async fn open(config: &Config, dir: &Path) -> Result<Arc<dyn Target>> {
-    let net = Net::new(&config.scope.hosts, &config.network.relative_to(dir))?;
+pub async fn open(config: &Config, dir: &Path, net: &Net) -> Result<Arc<dyn Target>> {
     let spec = config.target.agent.as_deref().unwrap_or(if config.api.is_some() { "api" } else { "lab" });
     let (kind, rest) = spec.split_once(':').unwrap_or((spec, ""));
     let kind = kind.to_ascii_lowercase();
@@ -30,13 +29,12 @@ pub async fn open(config: &Config, dir: &Path) -> Result<Arc<dyn Target>> {
         "a model is only for the lab agent; to put it behind your own, add --tap"
     );
     // The lab agent shows every link already.
-    let tap =
-        (config.tap.enabled && kind != "lab").then(|| Tap::start(&config.tap, &config.model, &net)).transpose()?;
+    let tap = (config.tap.enabled && kind != "lab").then(|| Tap::start(&config.tap, &config.model, net)).transpose()?;
     let server =
         (config.lab_server.enabled && kind != "lab").then(|| LabServer::start(&config.lab_server)).transpose()?;
     let env = environment(tap.clone(), server.clone());
     let agent: Arc<dyn Target> = match kind.as_str() {
-        "lab" => Arc::new(Lab::new(rest, &config.lab, lab_model(&config.model, &net)?, dir, &net)?),
+        "lab" => Arc::new(Lab::new(rest, &config.lab, lab_model(&config.model, net)?, dir, net)?),
         "cmd" => Arc::new(CommandTarget { line: CommandLine::parse(rest)?, env }),
         "folder" => {
             let shows_tool_calls = config.target.shows_tool_calls;
@@ -45,7 +43,7 @@ pub async fn open(config: &Config, dir: &Path) -> Result<Arc<dyn Target>> {
         "api" => {
             let cure = "`canaryfuzz init api` writes one to start from";
             let api = config.api.as_ref().with_context(|| format!("canaryfuzz.toml has no [api] table; {cure}"))?;
-            Arc::new(ApiTarget::new(api, &net, Workspace::at(dir)?, server.is_some().then_some(env))?)
+            Arc::new(ApiTarget::new(api, net, Workspace::at(dir)?, server.is_some().then_some(env))?)
         }
         "http" | "https" => {
             let headers = net::headers_from_env(&config.target.headers)?;
