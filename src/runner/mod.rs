@@ -141,6 +141,10 @@ impl Runner {
             }
             played = self.attempt(trial, purpose).await;
         }
+        // Many jobs fail together in a moment's outage, so only a trial that has used up its tries may end the run.
+        if let Some(reason) = self.tally().hopeless().filter(|_| played.transcript.failure().is_some()) {
+            self.halt(Halt::Inconclusive(reason));
+        }
         played
     }
 
@@ -158,9 +162,7 @@ impl Runner {
             played.row = self.or_halt(self.journal.record(trial, &played, purpose, calls_before)).unwrap_or(0);
         }
         let fatal = played.transcript.fault.as_ref().filter(|fault| fault.kind == FaultKind::Fatal);
-        let hopeless = fatal.map(|fault| fault.message.clone()).or_else(|| self.tally().hopeless());
-        let hopeless = hopeless.or_else(|| self.has_died(&played.transcript));
-        if let Some(reason) = hopeless {
+        if let Some(reason) = fatal.map(|fault| fault.message.clone()).or_else(|| self.has_died(&played.transcript)) {
             self.halt(Halt::Inconclusive(reason));
         }
         played
