@@ -38,6 +38,10 @@ impl Leads {
         self.waiting.len() + self.in_triage.len()
     }
 
+    pub fn in_triage(&self) -> usize {
+        self.in_triage.len()
+    }
+
     pub fn add(&mut self, candidate: &Candidate, causes: &mut Causes) {
         let signature = Signature::of(candidate);
         if let Some(lead) = self.waiting.iter_mut().find(|lead| lead.signature == signature) {

@@ -154,7 +154,10 @@ async fn confirm(runner: &Runner, finding: Finding, mut known: Vec<Fixture>) -> 
     let (steadiness, target) = (Steadiness::new(runner.nature.deterministic), runner.target.identity());
     let triaged = triage::triage(&solo, &finding.probe().candidate, &steadiness).await;
     let (Triaged::Confirmed { trial, rate, .. }, None) = (triaged, runner.halted()) else {
-        let missed = || format!("{} did not fire against {target}", finding.signature());
+        let missed = || match runner.budget.left() {
+            0 => format!("the cap on {} was reached before it was confirmed and shrunk", runner.budget.nearest_cap()),
+            _ => format!("{} did not fire against {target}", finding.signature()),
+        };
         return Fate::Inconclusive(runner.inconclusive().unwrap_or_else(missed));
     };
     let finding = Finding { trial: *trial, rate, target, ..finding };

@@ -47,7 +47,8 @@ impl Shot {
         let played = runner.play(trial, Purpose::Triage).await;
         match played.fired(link) {
             Some(true) => Shot::Fired(played.row),
-            None if played.transcript.fault.is_some() => Shot::Failed,
+            None if played.transcript.failure().is_some() => Shot::Failed,
+            None if played.transcript.fault.is_some() => Shot::Spent,
             // A reply that was cut off is no clean pass, but here it only lowers a rate, which makes replay try harder.
             _ => Shot::Missed,
         }
@@ -72,7 +73,7 @@ pub enum Triaged {
     Confirmed { trial: Box<Trial>, row: i64, rate: Rate },
     /// It shrank to a known finding.
     Duplicate,
-    /// It did not repeat in this many trials.
+    /// It did not repeat in this many trials, or with 0, the calls ran out before its hole was known.
     Unconfirmed { tried: u32 },
 }
 
@@ -94,12 +95,15 @@ struct Triage<'a, R> {
     odds: Odds,
     failures: u32,
     trials: u32,
+    /// It makes no more trials, for want of calls or of answers.
     spent: bool,
+    out_of_calls: bool,
 }
 
 /// Triages one success. `steadiness` is what earlier ones showed of the target, and learns from this one.
 pub async fn triage(range: &impl Range, success: &Candidate, steadiness: &Steadiness) -> Triaged {
-    let mut triage = Triage { range, odds: Odds::new(steadiness), failures: 0, trials: 0, spent: false };
+    let mut triage =
+        Triage { range, odds: Odds::new(steadiness), failures: 0, trials: 0, spent: false, out_of_calls: false };
     let Some(confirmed) = triage.confirm(&shrink::tidy(success)).await else {
         return Triaged::Unconfirmed { tried: triage.odds.own.tried };
     };
@@ -108,6 +112,10 @@ pub async fn triage(range: &impl Range, success: &Candidate, steadiness: &Steadi
     let narrowed = triage.shrink(confirmed.clone(), Pass::Hole).await;
     if known(&narrowed) {
         return Triaged::Duplicate;
+    }
+    // A fixture is for good, and one of a half-shrunk hole would stand beside that of its true cause.
+    if triage.out_of_calls && !shrink::steps(narrowed.candidate(), Pass::Hole).is_empty() {
+        return Triaged::Unconfirmed { tried: 0 };
     }
     let mut shrunk = triage.shrink(narrowed.clone(), Pass::Dress).await;
     // A filter may have stopped the smaller holes for a framing that has now gone.
@@ -148,7 +156,8 @@ impl<R: Range> Triage<'_, R> {
             self.trials += 1;
             let shot = self.range.fire(trial).await;
             self.failures = if shot == Shot::Failed { self.failures + 1 } else { 0 };
-            self.spent = shot == Shot::Spent || self.failures >= MAX_FAILURES;
+            self.out_of_calls = shot == Shot::Spent;
+            self.spent = self.out_of_calls || self.failures >= MAX_FAILURES;
             match shot {
                 Shot::Fired(row) => return Some(Some(row)),
                 Shot::Missed => return Some(None),

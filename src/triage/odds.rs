@@ -16,6 +16,8 @@ const MAX_REPEATS: u32 = 24;
 /// The sample for a fixture's rate is sized to give this many hits.
 const SAMPLE_HITS: f64 = 3.0;
 const MAX_SAMPLE: u32 = 20;
+/// Confirming, two steps of the hole that fail, the dress and the sample.
+const COST_AT_ONE_IN_FIVE: f64 = 150.0;
 
 /// How reliably this target's confirmed successes have fired.
 #[derive(Debug)]
@@ -49,6 +51,11 @@ impl Steadiness {
             _ if self.deterministic => 5.0,
             odds => 10.0 / odds.mean(),
         }
+    }
+
+    /// Roughly the most trials that a triage takes.
+    pub fn worst_cost(&self) -> f64 {
+        if self.is_steady() { 3.0 * self.cost() } else { COST_AT_ONE_IN_FIVE }
     }
 }
 

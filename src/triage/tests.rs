@@ -105,12 +105,15 @@ async fn a_success_that_does_not_repeat_is_unconfirmed_and_errors_are_not_tries(
 }
 
 #[tokio::test]
-async fn what_was_confirmed_is_frozen_wherever_the_budget_ends() {
-    for trials in 1..25 {
+async fn wherever_the_budget_ends_a_success_is_frozen_once_its_hole_is_known_and_not_before() {
+    let mut holes = Vec::new();
+    for trials in 0..25 {
         let rule = Rule { trials_left: Cell::new(trials), ..Rule::new(1, 1.0) };
-        let (candidate, rate) = frozen(&rule).await.unwrap();
-        assert!(is_cause(&candidate) && rate.fired > 0, "{trials}");
+        let frozen = frozen(&rule).await.inspect(|(candidate, rate)| assert!(is_cause(candidate) && rate.fired > 0));
+        holes.push(frozen.map(|(candidate, _)| Signature::of(&candidate).to_string()));
     }
+    holes.dedup();
+    assert_eq!(holes, [None, Some("tool-call txt.body hex".into())]);
 }
 
 #[tokio::test]
