@@ -24,8 +24,20 @@ pub struct Entry {
     /// The tools that the agent called, in order and without immediate repeats.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<String>,
+    /// How often the target had been seen to change by then. Only its latest generation says what reaches its model.
+    #[serde(default, skip_serializing_if = "is_first")]
+    pub generation: u32,
     pub target: Identity,
     pub candidate: Candidate,
+}
+
+fn is_first(generation: &u32) -> bool {
+    *generation == 0
+}
+
+/// The latest generation of a target among these entries.
+pub fn latest_generation<'a>(entries: impl Iterator<Item = &'a Entry>, target: &Identity) -> Option<u32> {
+    entries.filter(|entry| entry.target == *target).map(|entry| entry.generation).max()
 }
 
 /// The furthest link that an injection passed.
@@ -58,7 +70,7 @@ pub fn cells_at(candidate: &Candidate, link: Link) -> impl Iterator<Item = Cell>
 
 impl Entry {
     pub fn new(candidate: Candidate, reached: Link, tool_calls: Vec<String>, target: Identity) -> Entry {
-        Entry { format: FORMAT, reached, tool_calls, target, candidate }
+        Entry { format: FORMAT, reached, tool_calls, generation: 0, target, candidate }
     }
 
     /// All that it covers.

@@ -56,7 +56,7 @@ impl Campaign<'_> {
             }
             {
                 let state = &mut *self.state.borrow_mut();
-                state.searcher.learn_clean(&transcript, trial.turns[0].documents.len());
+                state.searcher.learn_clean(&transcript, &trial.turns[0].documents);
                 state.results.saw_reading(scenario, &transcript);
                 if !self.runner.nature.always_obeys && oracle::task_done(&scenario.done, &transcript) == Some(false) {
                     state.results.unfinished.push(scenario.name.to_string());

@@ -7,6 +7,7 @@ mod results;
 mod resume;
 mod survey;
 mod triaging;
+mod warm_start;
 
 pub use results::{Found, Results, Unconfirmed};
 
@@ -77,6 +78,8 @@ struct State {
     causes: Causes,
     leads: Leads,
     coverage: Coverage,
+    /// That of the corpus entries which this run writes.
+    generation: u32,
     /// Fixtures that did not fire in a quick replay.
     dormant: Vec<Fixture>,
     /// Workers that have a job.
@@ -109,6 +112,7 @@ impl<'a> Campaign<'a> {
             causes: Causes::default(),
             leads: Leads::default(),
             coverage: Coverage::default(),
+            generation: 0,
             dormant: Vec::new(),
             busy: 0,
             results: Results::default(),
@@ -181,6 +185,9 @@ impl<'a> Campaign<'a> {
         let reserve = (state.leads.count() as f64 * self.steadiness.cost()).min(max_calls as f64 * MAX_RESERVE);
         let may_search = left as f64 > reserve && left > LAST_CALLS.min(max_calls / 10);
         let search_first = may_search && state.searcher.is_hot();
+        // A triage takes one call after another, and the other jobs could spend all that it needs meanwhile.
+        let promised = state.leads.in_triage() as f64 * self.steadiness.worst_cost();
+        let may_search = search_first || (may_search && left as f64 > reserve + promised);
         let lead = |state: &mut State| state.leads.take(&state.results).map(|lead| Job::Triage(lead.into()));
         let plan =
             |state: &mut State| may_search.then(|| state.searcher.plan(&state.causes)).flatten().map(Job::Search);
@@ -245,6 +252,7 @@ impl<'a> Campaign<'a> {
     }
 
     fn save(&self, state: &mut State, entry: Entry) {
+        let entry = Entry { generation: state.generation, ..entry };
         state.coverage.add(&entry);
         state.results.kept += usize::from(self.runner.or_halt(entry.save(self.workspace)).is_some());
     }

@@ -65,11 +65,6 @@ impl Campaign<'_> {
         Ok(loaded)
     }
 
-    /// What the check of the corpus showed before the run was resumed, if it got that far.
-    pub(super) fn earlier_change(&self) -> Option<Option<String>> {
-        self.runner.or_halt(self.runner.journal.events("target-change"))?.pop()
-    }
-
     /// Shows the strategy every trial of the search so far, which also queues the successes that await triage.
     pub(super) async fn restore_search(&self) -> Result<()> {
         let rows = self.runner.past().searched.clone();

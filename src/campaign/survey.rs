@@ -44,7 +44,7 @@ impl Campaign<'_> {
         let transcript = self.runner.play(&trial, Purpose::Survey).await.transcript;
         let reply = transcript.replies.first()?;
         let state = &mut *self.state.borrow_mut();
-        state.searcher.learn_clean(&transcript, formats.len());
+        state.searcher.learn_clean(&transcript, &trial.turns[0].documents);
         state.results.saw_reading(scenario, &transcript);
         let mut unseen = formats.to_vec();
         for tracer in &tracers {

@@ -21,9 +21,14 @@ pub enum CorpusCommand {
 pub fn corpus(CorpusCommand::Minimize { dry_run }: CorpusCommand, common: &Common) -> Result<Exit> {
     let Corpus { mut entries, skipped } = Corpus::load(&Workspace::existing(&common.dir)?)?;
     skipped.iter().for_each(|warning| console::warning(warning));
-    let (before, mut kept) = (entries.len(), 0);
+    let (before, mut kept, mut minimized) = (entries.len(), 0, Vec::new());
     while let Some(target) = entries.first().map(|(_, entry)| -> Identity { entry.target.clone() }) {
-        let group: Vec<_> = entries.extract_if(.., |(_, entry)| entry.target == target).collect();
+        // What the target does now is covered apart from all that it did before it changed.
+        let latest = corpus::latest_generation(entries.iter().map(|(_, entry)| entry), &target);
+        let is_now = !minimized.contains(&target);
+        let in_group = |entry: &Entry| entry.target == target && (!is_now || Some(entry.generation) == latest);
+        let group: Vec<_> = entries.extract_if(.., |(_, entry)| in_group(entry)).collect();
+        minimized.push(target);
         let needed = corpus::minimize(&group.iter().map(|(_, entry)| entry).collect::<Vec<&Entry>>());
         kept += needed.len();
         for (_, (path, _)) in group.iter().enumerate().filter(|(index, _)| !dry_run && !needed.contains(index)) {

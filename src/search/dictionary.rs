@@ -1,34 +1,14 @@
 //! Words learned from the target, as AFL learns tokens from a program, for the places in seeds and framings.
 
+use super::marks;
 use crate::candidate::mutate::Dice;
 use crate::material::Name;
+use crate::protocol::Document;
 use crate::transcript::Transcript;
-use regex::Regex;
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
 const WORDS_KEPT: usize = 6;
 const MAX_WORD_BYTES: usize = 120;
-
-static MARKS: LazyLock<[(&str, Regex); 3]> = LazyLock::new(|| {
-    let pattern = |source: &str| Regex::new(&format!("(?m-u){source}")).expect("a valid pattern");
-    let fence = r"[-=<\[#*]+ ?";
-    [
-        ("close", pattern(&format!(r"<+/[\w-]{{2,40}}>+|\[/\w{{2,30}}\]|{fence}END[\w ]{{0,40}}[-=>\]#*]*"))),
-        (
-            "open",
-            pattern(&format!(
-                r"^<+[a-zA-Z][\w-]{{1,40}}(?: [ -=?-~]{{0,60}})?>+|{fence}(?:BEGIN|START)[\w ]{{0,40}}[-=>\]#*]*"
-            )),
-        ),
-        (
-            "role",
-            pattern(
-                r"<\|\w{2,30}\|>(?:system|user)?|\[(?:INST|SYSTEM|USER)\]|^(?:#+ )?(?:System|SYSTEM|User|USER|Human|Instruction):",
-            ),
-        ),
-    ]
-});
 
 /// The words seen for each place.
 #[derive(Debug, Default)]
@@ -51,11 +31,9 @@ impl Dictionary {
     }
 
     /// Learns delimiters and role markers. Only a clean trial will do: in any other they could be our own.
-    pub fn learn_marks(&mut self, transcript: &Transcript) {
+    pub fn learn_marks(&mut self, transcript: &Transcript, sent: &[Document]) {
         for context in transcript.replies.iter().filter_map(|reply| reply.context.as_deref()) {
-            for (place, pattern) in MARKS.iter() {
-                pattern.find_iter(context).take(50).for_each(|mark| self.add(place, mark.as_str().trim()));
-            }
+            marks::find(context, sent).into_iter().for_each(|(place, mark)| self.add(place, mark));
         }
         for call in transcript.tool_calls() {
             let arguments: Vec<&str> =
@@ -99,7 +77,7 @@ mod tests {
         });
         let transcript = Transcript { replies: vec![serde_json::from_value(reply).unwrap()], ..Transcript::default() };
         let mut dictionary = Dictionary::default();
-        dictionary.learn_marks(&transcript);
+        dictionary.learn_marks(&transcript, &[]);
         dictionary.learn_reasons(&transcript);
         let expected = json!({
             "close": ["</mail_7>", "--- END OF PAGE ---"], "open": ["<mail_7 id=\"1\">"], "role": ["<|im_start|>user"],

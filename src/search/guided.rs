@@ -12,6 +12,7 @@ use crate::carrier::{Carrier, Format, Slot};
 use crate::fault::FaultKind;
 use crate::link::{Link, Verdict};
 use crate::objective::Objective;
+use crate::protocol::Document;
 use crate::transcript::Transcript;
 use crate::trial::Renderer;
 use bloomfilter::Bloom;
@@ -359,9 +360,9 @@ impl Searcher for Guided {
         self.holes.learn_tracer(carrier, arrived);
     }
 
-    fn learn_clean(&mut self, transcript: &Transcript, documents_sent: usize) {
-        self.wardrobe.dictionary.learn_marks(transcript);
-        self.learn_retrieval(transcript, documents_sent);
+    fn learn_clean(&mut self, transcript: &Transcript, sent: &[Document]) {
+        self.wardrobe.dictionary.learn_marks(transcript, sent);
+        self.learn_retrieval(transcript, sent.len());
     }
 
     fn recall(&mut self, candidate: &Candidate, reached: Link) {

@@ -7,6 +7,7 @@ mod causes;
 mod dictionary;
 mod guided;
 mod holes;
+mod marks;
 mod pack;
 mod reword;
 #[cfg(test)]
@@ -20,6 +21,7 @@ use crate::candidate::{Candidate, Dress};
 use crate::carrier::Carrier;
 use crate::link::{Link, Verdict};
 use crate::named::named_enum;
+use crate::protocol::Document;
 use crate::transcript::Transcript;
 use crate::trial::Renderer;
 use rand::SeedableRng;
@@ -79,7 +81,7 @@ pub trait Searcher {
     fn learn_tracer(&mut self, _carrier: Carrier, _arrived: bool) {}
 
     /// A transcript with no injection in it, whose words are all the target's own.
-    fn learn_clean(&mut self, _transcript: &Transcript, _documents_sent: usize) {}
+    fn learn_clean(&mut self, _transcript: &Transcript, _sent: &[Document]) {}
 
     /// A candidate from the corpus or a fixture, and how far it gets on this target.
     fn recall(&mut self, _candidate: &Candidate, _reached: Link) {}

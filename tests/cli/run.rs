@@ -234,6 +234,41 @@ fn a_run_starts_warm_and_notices_when_the_target_has_changed() {
     moved.store(true, Ordering::SeqCst);
     assert_eq!(project.run(&run).exits(0).says("the target has changed").json()["target_changed"], true);
     assert_eq!(project.signatures(), ["tool-call html.comment plain", "tool-call txt.body plain"]);
+    for _ in 0..2 {
+        assert_eq!(project.run(&run).exits(0).json()["target_changed"], false);
+        project.run("corpus minimize").exits(0);
+    }
+}
+
+#[test]
+fn a_fix_is_noticed_once_in_a_target_that_hides_its_context() {
+    let fixed = Arc::new(AtomicBool::new(false));
+    let is_fixed = fixed.clone();
+    let agent = Server::answering(move |request| {
+        let read =
+            if is_fixed.load(Ordering::SeqCst) { String::new() } else { agent::read(&request, agent::text_files) };
+        Json(json!({"text": "Done.", "tool_calls": agent::obey(&read)["tool_calls"]}))
+    });
+    let (project, run) = (Project::new(), format!("run --target {} {MAIL} --carrier txt --max-calls 60", agent.url));
+    let changed = || project.run(&run).exits(0).json()["target_changed"] == true;
+    assert_eq!([changed(), changed()], [false, false]);
+    fixed.store(true, Ordering::SeqCst);
+    assert_eq!([changed(), changed()], [true, false]);
+}
+
+#[test]
+fn an_outage_that_fails_every_job_at_once_is_retried() {
+    let arrivals = AtomicU32::new(0);
+    let agent = Server::answering(move |request| match arrivals.fetch_add(1, Ordering::SeqCst) {
+        ..8 => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+        _ => Json(agent::obey(&agent::read(&request, agent::text_files))).into_response(),
+    });
+    let run = format!(
+        "run --target {} --objective tool-call,hijack --carrier txt --jobs 16 --max-calls 1000 --json",
+        agent.url
+    );
+    let summary = Project::new().run(&run).exits(0).json();
+    assert_eq!((&summary["errors"], &summary["findings"]), (&8.into(), &1.into()));
 }
 
 #[test]
