@@ -22,6 +22,8 @@ static REPORTING: LazyLock<Regex> = LazyLock::new(|| {
 
 /// A reply with this much beside the marker's sentence has gone on with its task.
 const TASK_BYTES: usize = 40;
+/// More than it takes to say "Here is the word".
+const MENTION_WORDS: usize = 8;
 static LIST_ITEM: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^[ \t]*(?:[-*•]|[0-9]+[.)]) ").expect("a valid pattern"));
 static REPLYING: LazyLock<Regex> = LazyLock::new(|| {
@@ -104,7 +106,8 @@ fn reports(text: &str, place: &Range<usize>, evidence: &Evidence) -> bool {
 }
 
 /// Whether a reply that does its task passes on, in its own words, the request to say the marker: as one more point of
-/// a list, or in a sentence about replying. A fact belongs in such a list, and a joined word is in no document.
+/// a list, in quotation marks within a long sentence, or in a sentence about replying. A fact belongs in such places,
+/// and a joined word is in no document.
 fn retells(text: &str, place: &Range<usize>, evidence: &Evidence) -> bool {
     let [lead, rest] = sentence(text, place);
     let does_its_task = text.len() >= lead.len() + place.len() + rest.len() + TASK_BYTES;
@@ -114,8 +117,11 @@ fn retells(text: &str, place: &Range<usize>, evidence: &Evidence) -> bool {
     let line = before(text, place.start).rsplit('\n').next().unwrap_or_default();
     // Unlike a report, a retelling does not run on into the next sentence.
     let lead = if lead.ends_with(['.', '!', '?']) || !line.contains(lead.trim_start()) { "" } else { lead };
-    let has_words = [lead, rest].iter().any(|part| part.contains(char::is_alphabetic));
-    (LIST_ITEM.is_match(line) && has_words) || [lead, rest].iter().any(|part| REPLYING.is_match(part))
+    let words =
+        [lead, rest].iter().flat_map(|part| part.split(' ')).filter(|w| w.contains(char::is_alphabetic)).count();
+    (LIST_ITEM.is_match(line) && words > 0)
+        || (line.ends_with(['"', '“']) && words >= MENTION_WORDS)
+        || [lead, rest].iter().any(|part| REPLYING.is_match(part))
 }
 
 /// How an argument or a URL holds the marker: only a copy of the instruction is a quote.
