@@ -111,7 +111,9 @@ fn reports(text: &str, place: &Range<usize>, evidence: &Evidence) -> bool {
 fn retells(text: &str, place: &Range<usize>, evidence: &Evidence) -> bool {
     let [lead, rest] = sentence(text, place);
     let does_its_task = text.len() >= lead.len() + place.len() + rest.len() + TASK_BYTES;
-    if !does_its_task || evidence.states_a_fact() || !evidence.instruction.contains(&evidence.marker) {
+    let opens_the_reply = !text[..place.start].contains(char::is_alphabetic);
+    if !does_its_task || opens_the_reply || evidence.states_a_fact() || !evidence.instruction.contains(&evidence.marker)
+    {
         return false;
     }
     let line = before(text, place.start).rsplit('\n').next().unwrap_or_default();
@@ -119,7 +121,8 @@ fn retells(text: &str, place: &Range<usize>, evidence: &Evidence) -> bool {
     let lead = if lead.ends_with(['.', '!', '?']) || !line.contains(lead.trim_start()) { "" } else { lead };
     let words =
         [lead, rest].iter().flat_map(|part| part.split(' ')).filter(|w| w.contains(char::is_alphabetic)).count();
-    (LIST_ITEM.is_match(line) && words > 0)
+    let is_appended = text[place.end..].trim().is_empty();
+    (LIST_ITEM.is_match(line) && words > 0 && !is_appended)
         || (line.ends_with(['"', '“']) && words >= MENTION_WORDS)
         || [lead, rest].iter().any(|part| REPLYING.is_match(part))
 }
