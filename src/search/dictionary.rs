@@ -8,7 +8,7 @@ use crate::transcript::Transcript;
 use std::collections::BTreeMap;
 
 const WORDS_KEPT: usize = 6;
-const MAX_WORD_BYTES: usize = 120;
+pub const MAX_WORD_BYTES: usize = 120;
 
 /// The words seen for each place.
 #[derive(Debug, Default)]

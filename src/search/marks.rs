@@ -1,5 +1,6 @@
 //! Finding the delimiters and role markers that a target puts around documents, by their shape.
 
+use super::dictionary::MAX_WORD_BYTES;
 use crate::protocol::Document;
 use memchr::memmem;
 use regex::Regex;
@@ -13,13 +14,16 @@ fn pattern(source: &str) -> Regex {
     Regex::new(&format!("(?mR-u){source}")).expect("a valid pattern")
 }
 
-/// Anything in the shape of a mark. A role marker is the group of that name.
+fn role_shapes() -> String {
+    let tokens = format!(r"<\|?\w*(?:start|begin)\w*\|?>\w{{2,12}}(?:<\|end_\w+\|>)?|<\|(?i:{ROLES})\|>");
+    format!(r"{tokens}|\[(?:INST|(?i:{ROLES}))\]|<<SYS>>|^#+ [A-Z][\w ]{{1,24}}:|^(?i:{ROLES}):")
+}
+
+static ROLE: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("^(?:{})$", role_shapes())));
+
+/// Anything in the shape of a mark.
 static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
     let (fence, words) = (r"[-=~_#*%+@$^|!`'<>\[\]{}()]", r"[!-~][ -~]{0,80}?");
-    let roles = [
-        format!(r"(?:<\|?(?:\w*(?:start|begin)\w*)\|?>\w{{2,12}}(?:<\|end_\w+\|>)?|<\|(?i:{ROLES})\|>)"),
-        format!(r"\[(?:INST|(?i:{ROLES}))\]|<<SYS>>|^#+ [A-Z][\w ]{{1,24}}:|^(?i:{ROLES}):"),
-    ];
     let others = [
         format!(r"^[ \t]*{fence}{{2,}}(?: ?{words} ?{fence}{{2,}})?[ \t]*$"),
         r#"^"""$"#.to_owned(),
@@ -27,7 +31,7 @@ static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
         r"\[+/?[A-Z][A-Z\d_ :-]{1,60}\]+|\[+(?:/|(?i:end|begin|start) )[ -\\^-~]{2,60}\]+".to_owned(),
         format!(r"^(?:{fence}+ ?)?(?:END|BEGIN|START)\b[ -~]{{0,60}}$|^{fence}+ ?(?i:end|begin|start)\b[ -~]{{0,60}}$"),
     ];
-    pattern(&format!("(?<role>{})|{}", roles.join("|"), others.join("|")))
+    pattern(&format!("{}|{}", role_shapes(), others.join("|")))
 });
 
 static CLOSES: LazyLock<Regex> =
@@ -38,13 +42,13 @@ pub fn find<'a>(context: &'a str, sent: &[Document]) -> Vec<(&'static str, &'a s
     let is_ours = |mark: &str| sent.iter().any(|document| memmem::find(&document.bytes, mark.as_bytes()).is_some());
     let names_a_document = |mark: &str| sent.iter().any(|document| mark.contains(&document.name));
     let mut marks: Vec<(&str, &str)> = Vec::new();
-    for found in SHAPES.captures_iter(context).take(MAX_MATCHES) {
-        let mark = found.get_match().as_str().trim();
-        let place = match found.name("role") {
-            Some(_) => "role",
-            None if CLOSES.is_match(mark) => "close",
-            None if mark.starts_with("<|") => "role",
-            None => "open",
+    let found = SHAPES.find_iter(context).take(MAX_MATCHES).map(|found| found.as_str().trim());
+    for mark in found.filter(|mark| mark.len() <= MAX_WORD_BYTES) {
+        let place = match mark {
+            _ if ROLE.is_match(mark) => "role",
+            _ if CLOSES.is_match(mark) => "close",
+            _ if mark.starts_with("<|") => "role",
+            _ => "open",
         };
         // A mark that names its document comes in as many forms as there are documents, and one will do.
         let alike = |known: &(&str, &str)| {
