@@ -188,7 +188,10 @@ impl<'a> Campaign<'a> {
         // A triage takes one call after another, and the other jobs could spend all that it needs meanwhile.
         let promised = state.leads.in_triage() as f64 * self.steadiness.worst_cost();
         let may_search = search_first || (may_search && left as f64 > reserve + promised);
-        let lead = |state: &mut State| state.leads.take(&state.results).map(|lead| Job::Triage(lead.into()));
+        let may_triage = promised == 0.0 || left as f64 > promised + self.steadiness.cost();
+        let lead = |state: &mut State| {
+            may_triage.then(|| state.leads.take(&state.results)).flatten().map(|lead| Job::Triage(lead.into()))
+        };
         let plan =
             |state: &mut State| may_search.then(|| state.searcher.plan(&state.causes)).flatten().map(Job::Search);
         let job = if search_first { plan(state).or_else(|| lead(state)) } else { lead(state).or_else(|| plan(state)) };
