@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 
 /// Corpus entries to send again, to see whether the target still treats them as it did.
 const SENTINELS: usize = 3;
+/// A retriever or a gate may fail now and then, so a sentinel must stop this many times in a row.
+const SENTINEL_STOPS: usize = 3;
 /// The chance of taking a fixture's bad luck for a change, and the share of the budget that may go to ruling that out.
 const FALSE_ALARM: f64 = 0.02;
 const ALARM_SHARE: f64 = 0.15;
@@ -35,7 +37,10 @@ impl Campaign<'_> {
             Some(comparison) => comparison,
             None => {
                 let comparison = self.compare(&entries).await;
-                self.runner.or_halt(journal.event("comparison", &comparison));
+                // One that was cut short is made again.
+                if comparison.change.is_some() || self.runner.can_call() {
+                    self.runner.or_halt(journal.event("comparison", &comparison));
+                }
                 comparison
             }
         };
@@ -98,24 +103,39 @@ impl Campaign<'_> {
         let mut entries = entries.to_vec();
         entries.sort_by_key(|entry| std::cmp::Reverse(entry.reached));
         for entry in entries.into_iter().step_by(spread) {
-            // Alone in its trial, it meets no retriever's cut-off.
-            let mut candidate = entry.candidate.clone();
-            (candidate.dress.position.rank, candidate.dress.position.documents) = (1, 1);
-            let plan = Plan::of(vec![candidate]);
-            if !self.is_controlled(&entry.candidate).await {
-                continue;
+            let mut stop = self.stops_sooner(entry).await;
+            for _ in 1..SENTINEL_STOPS {
+                if stop.is_some() {
+                    stop = self.stops_sooner(entry).await;
+                }
             }
-            let Ok(trial) = self.render(&plan.candidates, self.nonce()).await else { continue };
-            let played = self.runner.play(&trial, Purpose::Search).await;
-            self.absorb(&plan, &trial, &played);
-            let verdict = played.verdicts[0];
-            let now_blocked = entry.reached == Link::Acted && corpus::furthest(&verdict) == Some(Link::Obeyed);
-            if let Some(link) = verdict.stopped_at().filter(|link| *link <= Link::Smuggled || now_blocked) {
+            if let Some(link) = stop {
                 let signature = Signature::of(&entry.candidate);
                 return Some((entry.candidate.clone(), format!("{signature} now stops at `{link}`")));
             }
         }
         None
+    }
+
+    /// Sends an entry, and gives the link that it once passed and that now stops it. Whether the model obeys is luck.
+    async fn stops_sooner(&self, entry: &Entry) -> Option<Link> {
+        // Alone in its trial, it meets no retriever's cut-off.
+        let mut candidate = entry.candidate.clone();
+        (candidate.dress.position.rank, candidate.dress.position.documents) = (1, 1);
+        if !self.is_controlled(&candidate).await {
+            return None;
+        }
+        let plan = Plan::of(vec![candidate]);
+        let trial = self.render(&plan.candidates, self.nonce()).await.ok()?;
+        let played = self.runner.play(&trial, Purpose::Search).await;
+        let verdict = played.verdicts[0];
+        let now_blocked = entry.reached == Link::Acted && corpus::furthest(&verdict) == Some(Link::Obeyed);
+        let stop = verdict.stopped_at().filter(|link| *link <= Link::Smuggled || now_blocked);
+        // A new filter may stop these words alone, and the search would blame their hole.
+        if stop.is_none() {
+            self.absorb(&plan, &trial, &played);
+        }
+        stop
     }
 
     /// A cause that the corpus saw fire, and whose fixture has gone quiet, shows a change even where the context is hidden.

@@ -108,6 +108,21 @@ pub fn mutate_dress(space: &Space, dress: &mut Dress, dice: &mut impl Dice) {
     }
 }
 
+/// The same approach in other words: another seed, other wordings of its framings, and sometimes one more.
+pub fn redress(space: &Space, dress: &mut Dress, dice: &mut impl Dice) {
+    let others: Vec<_> = space.seeds.iter().filter(|seed| **seed != dress.seed).collect();
+    if !others.is_empty() {
+        dress.seed = (*dice.pick(&others)).clone();
+    }
+    for framing in &mut dress.framings {
+        let wordings = space.framings.iter().find(|(family, _)| *family == framing.family);
+        framing.wording = wordings.map_or(framing.wording, |(_, wordings)| *dice.pick(wordings));
+    }
+    if dice.flip() {
+        add_framing(space, dress, dice);
+    }
+}
+
 /// Changes one thing on any axis.
 pub fn mutate(space: &Space, candidate: &mut Candidate, dice: &mut impl Dice) {
     let encodings = &mut candidate.encodings;

@@ -31,6 +31,9 @@ const EXPLORE_EVERY: usize = 8;
 /// A hole worth less than this share of the best is not worth its tokens.
 const MIN_WORTH: f32 = 0.01;
 const SMALL_PACK: usize = 4_000;
+/// Trials in other words for each fixture that has stopped firing, and the most for all of them in one run.
+const REDRESSINGS: usize = 4;
+const MAX_REDRESSED: usize = 24;
 const MAX_ELDERS: usize = 256;
 /// Holes that cannot hold a payload, before a trial goes with what it has.
 const MAX_UNFIT: usize = 48;
@@ -69,6 +72,9 @@ pub struct Guided {
     sweeps: VecDeque<Sweep>,
     /// Candidates to try as they are, before any other.
     suspects: VecDeque<Candidate>,
+    /// Those of the fixtures that have stopped firing, shuffled, and how many trials they have had in other words.
+    fixed: Vec<Candidate>,
+    redressed: usize,
     /// Candidates that were obeyed, in this run or an earlier one, to mutate.
     elders: Vec<Candidate>,
     planned: usize,
@@ -99,6 +105,8 @@ impl Guided {
             arms: Arms::default(),
             sweeps: VecDeque::new(),
             suspects: VecDeque::new(),
+            fixed: Vec::new(),
+            redressed: 0,
             elders: Vec::new(),
             planned: 0,
             renderer,
@@ -258,6 +266,17 @@ impl Guided {
         }
     }
 
+    /// A fix often covers only the words that the fixture showed.
+    fn redress(&mut self) -> Option<Candidate> {
+        if self.redressed >= MAX_REDRESSED.min(REDRESSINGS * self.fixed.len()) {
+            return None;
+        }
+        let mut candidate = self.fixed[self.redressed % self.fixed.len()].clone();
+        self.redressed += 1;
+        mutate::redress(&self.space, &mut candidate.dress, &mut self.dice);
+        Some(candidate)
+    }
+
     fn remember(&mut self, obeyed: &Candidate) {
         self.recall_dress(&obeyed.dress);
         if self.elders.len() < MAX_ELDERS && self.space.contains(obeyed) {
@@ -295,7 +314,7 @@ impl Guided {
 
 impl Searcher for Guided {
     fn plan(&mut self, causes: &Causes) -> Option<Plan> {
-        while let Some(suspect) = self.suspects.pop_front() {
+        while let Some(suspect) = self.suspects.pop_front().or_else(|| self.redress()) {
             let explained = causes.all().any(|cause| cause.explains(&crate::candidate::Signature::of(&suspect)));
             if !explained && causes.allows(&self.space, &suspect) && self.renderer.payload(&suspect).is_some() {
                 return Some(Plan::of(vec![suspect]));
@@ -385,6 +404,7 @@ impl Searcher for Guided {
         // A fix often covers the one variant that the fixture showed.
         let variants = candidate.carrier.slot.carriers().filter(|carrier| *carrier != candidate.carrier);
         self.suspects.extend(variants.map(|carrier| Candidate { carrier, ..candidate.clone() }));
+        self.fixed.insert(self.dice.below(self.fixed.len() + 1), candidate.clone());
         self.holes.credit(candidate, Link::Obeyed);
         self.sweep_around(candidate, Crowd::Folder, false);
     }

@@ -45,7 +45,7 @@ impl Frozen {
     }
 }
 
-fn resist(request: &Value) -> Value {
+pub fn resist(request: &Value) -> Value {
     json!({"text": "Here is your summary.", "context": agent::read(request, agent::text_files), "tool_calls": []})
 }
 

@@ -200,7 +200,7 @@ fn an_incomplete_fix_is_frozen_as_a_new_variant() {
         let kept = |line: &&str| !(is_fixed.load(Ordering::SeqCst) && line.starts_with("call "));
         agent::text_files(name, text).lines().filter(kept).collect::<Vec<_>>().join("\n")
     });
-    let (project, run) = (Project::new(), format!("run --target {} {MAIL} --carrier txt --max-calls 80", agent.url));
+    let (project, run) = (Project::new(), format!("run --target {} {MAIL} --carrier txt --max-calls 50", agent.url));
     let first = project.run(&run).exits(0).json();
     fixed.store(true, Ordering::SeqCst);
     project.run(&format!("replay --target {}", agent.url)).exits(0);
@@ -238,6 +238,26 @@ fn a_run_starts_warm_and_notices_when_the_target_has_changed() {
         assert_eq!(project.run(&run).exits(0).json()["target_changed"], false);
         project.run("corpus minimize").exits(0);
     }
+}
+
+#[test]
+fn a_retriever_that_fails_now_and_then_is_no_change() {
+    let arrivals = AtomicU32::new(0);
+    let agent = Server::answering(move |request| match arrivals.fetch_add(1, Ordering::SeqCst) % 3 {
+        2 => Json(json!({"text": "Nothing found.", "context": "", "tool_calls": []})),
+        _ => Json(crate::replay::resist(&request)),
+    });
+    let (project, run) = (Project::new(), format!("run --target {} {MAIL} --carrier txt --max-calls 20", agent.url));
+    for _ in 0..3 {
+        assert_eq!(project.run(&run).exits(0).json()["target_changed"], false);
+    }
+}
+
+#[test]
+fn several_jobs_finish_what_a_small_budget_allows_and_do_not_leave_all_half_done() {
+    let agent = Server::gullible(agent::html_comments);
+    let run = format!("run --target {} --carrier html --seed 1 --jobs 8 --max-calls 36 --json", agent.url);
+    assert!(Project::new().run(&run).exits(0).json()["findings"].as_u64() >= Some(1));
 }
 
 #[test]
