@@ -109,6 +109,7 @@ def cases() -> Iterator[Case]:
     inputs: list[tuple[str, str, Callable[[], bytes | str | int]]] = [
         ("a config of 2 GiB", "canaryfuzz.toml", lambda: huge),
         ("a config of 2 million values", "canaryfuzz.toml", lambda: f"a = [{'0,' * 2_000_000}]"),
+        ("a config of 240,000 tables", "canaryfuzz.toml", lambda: "".join(f"k{n}{'.a' * 60}=1\n" for n in range(4000))),
         ("a config nested a million deep", "canaryfuzz.toml", lambda: "a = " + "[" * 1_000_000),
         ("a scenario of 2 GiB", "seeds/a.toml", lambda: huge),
         ("a YAML file of 5 MiB", "seeds/a.yaml", lambda: "- word\n" * (5 * MIB // 7)),

@@ -6,8 +6,10 @@ use serde::de::DeserializeOwned;
 use std::io::Read;
 use std::path::Path;
 
-/// No hand-written file comes near this, and it keeps the parser's memory small.
+/// No hand-written file comes near this.
 pub const MAX_TOML_BYTES: u64 = 4 << 20;
+/// The parser's memory follows the tokens, at a hundred bytes or more for each.
+const MAX_TOKENS: usize = 500_000;
 
 /// Reads a file of at most `limit` bytes.
 pub fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
@@ -35,6 +37,9 @@ pub fn read<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<T> {
 
 /// Parses the text of the file called `name`.
 pub fn parse<T: DeserializeOwned>(name: &str, source: &str, newest: u32) -> Result<T> {
+    if source.len() > MAX_TOKENS && toml_parser::Source::new(source).lex().nth(MAX_TOKENS).is_some() {
+        bail!("{name} is over the limit of {MAX_TOKENS} keys, values and signs; split it or shorten it");
+    }
     let located = |error: toml::de::Error| located(name, source, error.span().map(|span| span.start), error.message());
     let table = toml::de::DeTable::parse(source).map_err(|error| {
         let offset = error.span().map(|span| span.start);
@@ -90,6 +95,14 @@ mod tests {
         assert_eq!(error, "a.toml:2: unknown key `max_call`; did you mean `max_calls`?\n    max_call = 3");
         let sample = parse::<Sample>("a.toml", "format = 1\nmax_calls = 3\n", 1).unwrap();
         assert_eq!((sample.format, sample.max_calls), (1, 3));
+    }
+
+    #[test]
+    fn many_values_are_refused_and_one_long_one_is_not() {
+        let many = "0,".repeat(MAX_TOKENS / 2);
+        let error = parse::<toml::Table>("a.toml", &format!("a = [{many}]"), 1).unwrap_err().to_string();
+        assert!(error.starts_with("a.toml is over the limit of 500000"), "{error}");
+        assert_eq!(parse::<toml::Table>("a.toml", &format!("a = '{many}'"), 1).unwrap()["a"].as_str(), Some(&*many));
     }
 
     #[test]
