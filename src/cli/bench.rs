@@ -17,6 +17,7 @@ use crate::workspace::Workspace;
 use anyhow::{Result, ensure};
 use clap::Args;
 use serde::{Deserialize, Serialize};
+use std::mem::take;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
@@ -125,15 +126,15 @@ impl ScopeArgs {
 
     /// Puts these flags over the config.
     pub fn apply(self, config: &mut RunConfig) {
-        fn over<T>(flags: Vec<T>, configured: &mut Vec<T>) {
-            if !flags.is_empty() {
-                *configured = flags;
-            }
-        }
-        over(self.objective, &mut config.objectives);
-        over(self.carrier, &mut config.carriers);
-        over(self.scenario, &mut config.scenarios);
+        config.objectives = either(self.objective, take(&mut config.objectives));
+        config.carriers = either(self.carrier, take(&mut config.carriers));
+        config.scenarios = either(self.scenario, take(&mut config.scenarios));
     }
+}
+
+/// The values of a flag that repeats, or the config's if it was not given.
+pub fn either<T>(flags: Vec<T>, config: Vec<T>) -> Vec<T> {
+    if flags.is_empty() { config } else { flags }
 }
 
 /// The space that a config asks for.

@@ -1,6 +1,6 @@
 //! `canaryfuzz run`.
 
-use super::bench::{self, Bench, ScopeArgs, TargetArgs};
+use super::bench::{self, Bench, ScopeArgs, TargetArgs, either};
 use super::console::{self, Progress};
 use super::estimate::{self, Estimate};
 use super::resume::{self, Earlier, Record};
@@ -177,9 +177,6 @@ pub async fn run(args: RunArgs, common: &Common) -> Result<Exit> {
 
 /// The flags, and the config where they say nothing.
 fn over(flags: RunConfig, config: RunConfig) -> RunConfig {
-    fn either<T>(flags: Vec<T>, config: Vec<T>) -> Vec<T> {
-        if flags.is_empty() { config } else { flags }
-    }
     RunConfig {
         max_calls: flags.max_calls.or(config.max_calls),
         strategy: flags.strategy.or(config.strategy),
