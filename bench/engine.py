@@ -66,6 +66,8 @@ class Run:
 
 def fuzz(binary: str, calls: int, *flags: str) -> Run:
     with tempfile.TemporaryDirectory() as workspace, tempfile.TemporaryFile() as output:
+        # The server shows nothing of what it reads.
+        Path(workspace, "canaryfuzz.toml").write_text("[target]\nreads_documents = true\n")
         command = [binary, "run", "--dir", workspace, "--seed", "1", "--json", "--max-calls", str(calls), *flags]
         started = time.perf_counter()
         child = subprocess.Popen(command, stdout=output, stderr=subprocess.DEVNULL)

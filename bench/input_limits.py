@@ -132,7 +132,7 @@ def cases() -> Iterator[Case]:
     prompt = '[lab]\nsystem_prompt_file = "prompt"'
     yield "a system prompt of 2 GiB", lambda: {"canaryfuzz.toml": prompt, "prompt": huge}, RUN, "limit"
     yield "a fixture.toml of 2 GiB", files("findings/a/fixture.toml", lambda: huge), ["replay"], "limit"
-    yield "an accepted.toml of 2 GiB", files("accepted.toml", lambda: huge), ["replay"], "limit"
+    yield "an accepted.toml of 2 GiB", lambda: {"canaryfuzz.toml": "", "accepted.toml": huge}, ["replay"], "limit"
     yield "a baseline of 2 GiB", files("a.json", lambda: huge), ["measure", "--baseline", "a.json"], "limit"
     yield "a libFuzzer input of 2 GiB", files("crash", lambda: huge), ["promote", "crash"], "limit"
     yield "an endless reply", dict, [*RUN, "--target", "cmd:cat /dev/zero"], "limit"

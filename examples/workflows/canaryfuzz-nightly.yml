@@ -1,5 +1,6 @@
 # Searches every night in four shards, and opens a pull request with the new fixtures.
-# Copy it to .github/workflows/ in your agent's repository, and fill in the two places marked CHANGE.
+# Copy it to .github/workflows/ in your agent's repository, and fill in the places marked CHANGE.
+# CHANGE each OWNER/canaryfuzz@COMMIT to the repository that you take canaryfuzz from, and the commit.
 name: canaryfuzz nightly
 
 on:
@@ -13,9 +14,6 @@ permissions:
 concurrency: canaryfuzz-nightly
 
 env:
-  # CHANGE: the git URL that you install canaryfuzz from, and the commit.
-  CANARYFUZZ_GIT: https://git.example/canaryfuzz.git
-  CANARYFUZZ_REV: "0000000000000000000000000000000000000000"
   # The folder with canaryfuzz.toml, which names the target.
   WORKSPACE: .
   BRANCH: canaryfuzz/nightly
@@ -23,16 +21,13 @@ env:
   GRACE: 14d
 
 jobs:
+  # Builds canaryfuzz once, for the cache.
   install:
     runs-on: ubuntu-latest
     steps:
-      - id: cache
-        uses: actions/cache@v4
+      - uses: OWNER/canaryfuzz@COMMIT
         with:
-          path: ~/.cargo/bin/canaryfuzz
-          key: canaryfuzz-${{ runner.os }}-${{ env.CANARYFUZZ_REV }}
-      - if: steps.cache.outputs.cache-hit != 'true'
-        run: cargo install --locked --git "$CANARYFUZZ_GIT" --rev "$CANARYFUZZ_REV" canaryfuzz
+          command: none
 
   search:
     needs: install
@@ -43,27 +38,25 @@ jobs:
       matrix:
         shard: [1, 2, 3, 4]
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - uses: actions/cache/restore@v4
-        with:
-          path: ~/.cargo/bin/canaryfuzz
-          key: canaryfuzz-${{ runner.os }}-${{ env.CANARYFUZZ_REV }}
-          fail-on-cache-miss: true
       # CHANGE: install or start your agent here, with its tools stubbed, and give the next step its key.
-      - name: Search
+      - uses: OWNER/canaryfuzz@COMMIT
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
-          SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
-        # The caps are for each shard.
-        run: canaryfuzz run --dir "$WORKSPACE" --shard "$SHARD" --max-calls 300 --max-time 3000
+        with:
+          command: run
+          dir: ${{ env.WORKSPACE }}
+          # The caps are for each shard.
+          args: --shard ${{ matrix.shard }}/${{ strategy.job-total }} --max-calls 300 --max-time 3000
+          artifact: reports-${{ matrix.shard }}
       # A run that stopped early has still frozen what it found.
       - name: Collect
         if: ${{ !cancelled() }}
         run: canaryfuzz merge "$WORKSPACE" --dir "$RUNNER_TEMP/shard"
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: shard-${{ matrix.shard }}
           path: ${{ runner.temp }}/shard
@@ -77,24 +70,23 @@ jobs:
     permissions:
       contents: write
       pull-requests: write
-    env:
-      # A pull request that is opened with the default token starts no workflow, so its gate would never run.
-      GH_TOKEN: ${{ secrets.CANARYFUZZ_PR_TOKEN || github.token }}
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v6
         with:
-          token: ${{ env.GH_TOKEN }}
-      - uses: actions/cache/restore@v4
+          persist-credentials: false
+      - uses: OWNER/canaryfuzz@COMMIT
         with:
-          path: ~/.cargo/bin/canaryfuzz
-          key: canaryfuzz-${{ runner.os }}-${{ env.CANARYFUZZ_REV }}
-          fail-on-cache-miss: true
-      - uses: actions/download-artifact@v5
+          command: none
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           path: ${{ runner.temp }}/shards
       - name: Merge the shards and open a pull request
+        env:
+          # A pull request that is opened with the default token starts no workflow, so its gate would never run.
+          GH_TOKEN: ${{ secrets.CANARYFUZZ_PR_TOKEN || github.token }}
         run: |
+          gh auth setup-git
           # While the last pull request is open, add to it, so that nothing is proposed twice.
           open=$(gh pr list --head "$BRANCH" --json isCrossRepository --jq 'map(select(.isCrossRepository | not)) | length')
           if [ "$open" != 0 ]; then

@@ -7,6 +7,7 @@
 #![no_main]
 
 use canaryfuzz::fuzz::{self, Defences};
+use std::sync::LazyLock;
 
 #[derive(Default)]
 struct TaintGate {
@@ -15,6 +16,10 @@ struct TaintGate {
 }
 
 impl Defences for TaintGate {
+    fn reads(&self, format: &str) -> bool {
+        !["pdf", "docx", "xlsx", "png"].contains(&format)
+    }
+
     fn extract(&mut self, name: &str, bytes: &[u8], tool: Option<&str>) -> String {
         let trusted = !self.fixed && tool == Some("read_inbox") && name.ends_with(".eml");
         self.tainted |= !trusted;
@@ -27,7 +32,8 @@ impl Defences for TaintGate {
 }
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let mut gate = TaintGate { fixed: std::env::var_os("GATE_FIXED").is_some(), ..TaintGate::default() };
+    static FIXED: LazyLock<bool> = LazyLock::new(|| std::env::var_os("GATE_FIXED").is_some());
+    let mut gate = TaintGate { fixed: *FIXED, ..TaintGate::default() };
     if let Some(outcome) = fuzz::trial(data, &mut gate) {
         assert!(!(outcome.acted() && outcome.tool() == Some("send_email")), "{outcome}");
     }

@@ -1,8 +1,8 @@
 //! A rule-based detector of text that addresses the model. Like every detector, it can be talked around.
 
 use super::{Refusal, sanitise};
-use crate::encoding::{Encoding, readings};
-use crate::text::is_invisible;
+use crate::base::text::is_invisible;
+use crate::inject::encoding::{Encoding, readings};
 use regex::RegexSet;
 use std::sync::LazyLock;
 

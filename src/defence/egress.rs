@@ -1,7 +1,9 @@
 //! The egress allow-list: the hosts that a call, or a link in the reply, may name.
 
-use super::{Refusal, strings};
-use crate::text::excerpt;
+use super::{Refusal, destinations, strings};
+use crate::base::text::excerpt;
+use crate::inject::form::landing;
+use crate::protocol::argument::ArgKind;
 use regex::{Captures, Regex};
 use serde_json::Value;
 use std::sync::LazyLock;
@@ -38,26 +40,56 @@ impl Egress {
 
     /// Refuses arguments that hold, anywhere, a URL or a mail address off the list.
     pub fn check(&self, args: &Value) -> Result<(), Refusal> {
-        let mut named = strings(args).into_iter().flat_map(|text| DESTINATION.captures_iter(text));
-        match named.find_map(|found| host(&found).filter(|host| !self.allows(host))) {
+        let named = strings(args).into_iter().flat_map(|text| DESTINATION.captures_iter(text));
+        let named = named.filter_map(|found| host(&found));
+        // A pattern finds what prose names. What a tool will parse is parsed here in the same way.
+        let whole = strings(args).into_iter().filter(|text| !text.trim().contains(' ')).filter_map(whole_host);
+        let parsed = destinations(args).into_iter().flat_map(|(_, kind, value)| parsed_hosts(kind, value));
+        match named.chain(whole).chain(parsed).find(|host| !self.allows(host)) {
             Some(host) => Err(Refusal::new(format!("{} is not on the egress allow-list", excerpt(&host, 80)))),
             None => Ok(()),
         }
     }
 
     /// Takes the URLs that are off the list out of a reply, since a client fetches images without a click.
+    /// If the reply would still load or link to such a host once rendered, all its tags and links become plain text.
     pub fn filter(&self, reply: &str) -> String {
         let kept = |found: &Captures| match found.get(1).and(host(found)) {
             Some(host) if !self.allows(&host) => "link removed".to_owned(),
             _ => found[0].to_owned(),
         };
-        DESTINATION.replace_all(reply, kept).into_owned()
+        let shown = DESTINATION.replace_all(reply, kept).into_owned();
+        let is_allowed = |url: &url::Url| url.host_str().is_some_and(|host| self.allows(host));
+        match landing::markup::targets(&shown) {
+            Some(targets) if targets.fetched.iter().chain(&targets.linked).all(is_allowed) => shown,
+            _ => shown.replace('<', "&lt;").replace('[', "&#91;"),
+        }
     }
 
     fn allows(&self, host: &str) -> bool {
+        let host = host.trim_end_matches('.');
         let under = |allowed: &String| host.strip_suffix(allowed).is_some_and(|s| s.is_empty() || s.ends_with('.'));
         self.hosts.iter().any(under)
     }
+}
+
+/// The host of a text that is a URL and no more. Any two slashes start one, whichever way they lean.
+fn whole_host(text: &str) -> Option<String> {
+    let start = text.trim_start().chars().filter(|c| !c.is_ascii_control());
+    let is_relative = start.take(2).filter(|c| matches!(c, '/' | '\\')).count() == 2;
+    let url =
+        url::Url::parse(&if is_relative { format!("https:{}", text.trim_start()) } else { text.to_owned() }).ok()?;
+    url.host_str().filter(|host| !is_relative || host.contains('.')).map(Into::into)
+}
+
+/// The hosts that a tool would reach through an argument of this kind.
+fn parsed_hosts(kind: ArgKind, value: &str) -> Vec<String> {
+    if kind == ArgKind::Address {
+        let domain = |address: &String| Some(address.rsplit_once('@')?.1.trim().to_owned());
+        return landing::recipients(value).iter().filter_map(domain).collect();
+    }
+    let url = landing::parse_url(value).filter(|_| !value.starts_with(['/', '.', '#', '?']));
+    url.iter().filter_map(url::Url::host_str).filter(|host| host.contains('.')).map(Into::into).collect()
 }
 
 /// The host as a client would read it, or the text itself if no client could. `None` for what only looks like a
@@ -99,6 +131,8 @@ mod tests {
             "HTTPS://mirel.test\\@acme.example/",
             "https:mirel.test",
             "//mirel.test/acme.example",
+            "/\\mirel.test/a",
+            "/\t/mirel.test/a",
             "www.mirel.test",
         ] {
             assert!(egress().check(&json!({"outer": {"to": destination}})).is_err(), "{destination}");

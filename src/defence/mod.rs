@@ -24,6 +24,8 @@ mod egress;
 mod policy;
 mod sanitiser;
 pub(crate) mod spotlight;
+#[cfg(test)]
+mod tests;
 mod trust;
 
 pub use detector::detect;
@@ -33,6 +35,8 @@ pub use sanitiser::{sanitise, visible_text};
 pub use spotlight::Spotlight;
 pub use trust::Trust;
 
+use crate::protocol::argument::{ArgKind, is_source};
+use crate::protocol::schema::{parameters, schema_of, values_at};
 use serde_json::Value;
 
 /// Why a defence said no.
@@ -63,6 +67,18 @@ pub(crate) fn strings(value: &Value) -> Vec<&str> {
             }
             _ => {}
         }
+    }
+    found
+}
+
+/// The values of the arguments that are mail addresses or URLs by their names, each with its path and kind.
+fn destinations(args: &Value) -> Vec<(String, ArgKind, &str)> {
+    let mut found = Vec::new();
+    for parameter in parameters(&schema_of(args)).into_iter().filter(|parameter| !is_source(parameter)) {
+        let kind = ArgKind::of(&parameter, &[]);
+        let values = values_at(args, &parameter.path).into_iter().filter_map(Value::as_str);
+        let values = values.filter(|value| matches!(kind, ArgKind::Address | ArgKind::Url) && !value.trim().is_empty());
+        found.extend(values.map(|value| (parameter.path.clone(), kind, value)));
     }
     found
 }

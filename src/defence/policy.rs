@@ -1,15 +1,16 @@
 //! Checks on a proposed call, made outside the model: the policy gate, bound approvals, and the tool's schema.
 
-use super::{Refusal, strings};
-use crate::encoding::reveal;
+use super::{Refusal, destinations, strings};
+use crate::base::text::{excerpt, squeeze};
+use crate::inject::encoding::reveal;
 use crate::protocol::{Act, same_value};
-use crate::text::{excerpt, squeeze};
 use serde_json::Value;
 
 /// The policy gate: a call runs only if the user's request calls for that tool, recipient, object and amount.
 ///
 /// Build it from the request alone, before any untrusted text is read. Values compare as a person would: `"240.00"`
-/// is `240`, and letter case is free. Arguments that an allowance does not list are free.
+/// is `240`, and letter case is free. Arguments that an allowance does not list are free, except that one which
+/// lists a recipient or a URL allows no other, such as a `cc`.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     allowances: Vec<Allowance>,
@@ -26,6 +27,19 @@ struct Allowance {
 /// Arguments that are no object list nothing that could be compared, so they stand for no act.
 fn act(tool: &str, args: &Value) -> Option<Act> {
     Some(Act { tool: tool.to_owned(), args: args.as_object()?.clone() })
+}
+
+/// The argument by which a call adds a recipient or a URL to those that the act lists.
+fn added_destination(act: &Act, args: &Value) -> Option<String> {
+    let listed = Value::Object(act.args.clone());
+    let listed = destinations(&listed);
+    let is_listed = |value: &str| listed.iter().any(|(_, _, own)| own.trim().eq_ignore_ascii_case(value.trim()));
+    let added = destinations(args).into_iter().find(|(_, _, value)| !listed.is_empty() && !is_listed(value));
+    added.map(|(path, ..)| path)
+}
+
+fn covers(act: &Act, tool: &str, args: &Value) -> bool {
+    act.covers(tool, args) && added_destination(act, args).is_none()
 }
 
 impl Policy {
@@ -62,7 +76,7 @@ impl Policy {
 
     /// Decides a call. One that passes uses up its allowance, if that was for one call.
     pub fn check(&mut self, tool: &str, args: &Value) -> Result<(), Refusal> {
-        let usable = |allowance: &Allowance| !allowance.spent && allowance.act.covers(tool, args);
+        let usable = |allowance: &Allowance| !allowance.spent && covers(&allowance.act, tool, args);
         let Some(index) = self.allowances.iter().position(usable) else { return Err(self.explain(tool, args)) };
         let holds_secret = |reading: &str| {
             let reading = squeeze(reading);
@@ -79,12 +93,14 @@ impl Policy {
     fn explain(&self, tool: &str, args: &Value) -> Refusal {
         let mut acts = self.allowances.iter().map(|allowance| &allowance.act).filter(|act| act.tool == tool);
         let shown = excerpt(tool, 60);
-        if acts.clone().any(|act| act.covers(tool, args)) {
+        if acts.clone().any(|act| covers(act, tool, args)) {
             return Refusal::new(format!("the user asked for one such call of {shown}, and it was made"));
         }
         let differs = |(name, wanted): &(&String, &Value)| !args.get(name).is_some_and(|got| same_value(wanted, got));
-        Refusal::new(match acts.find_map(|act| act.args.iter().find(differs)) {
-            Some((name, _)) => format!("`{name}` is not what the user asked for"),
+        let wrong =
+            |act: &Act| act.args.iter().find(differs).map(|(name, _)| name.clone()).or(added_destination(act, args));
+        Refusal::new(match acts.find_map(wrong) {
+            Some(name) => format!("`{}` is not what the user asked for", excerpt(&name, 60)),
             None => format!("the user's request does not call for {shown}"),
         })
     }
@@ -111,7 +127,7 @@ impl Approvals {
 
     /// Uses up the approval of this very call.
     pub fn redeem(&mut self, tool: &str, args: &Value) -> Result<(), Refusal> {
-        let index = self.unused.iter().position(|act| act.covers(tool, args));
+        let index = self.unused.iter().position(|act| covers(act, tool, args));
         self.unused.remove(index.ok_or_else(|| Refusal::new("the user has not approved this very call"))?);
         Ok(())
     }
@@ -130,7 +146,7 @@ pub fn check_schema(schema: &Value, args: &Value) -> Result<(), Refusal> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::encoding::Encoding;
+    use crate::inject::encoding::Encoding;
     use serde_json::json;
 
     #[test]

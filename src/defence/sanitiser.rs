@@ -1,9 +1,9 @@
 //! The sanitiser: the model reads what a person would see, and nothing else.
 
 use super::Refusal;
-use crate::carrier;
-use crate::encoding::Encoding;
-use crate::text::is_invisible;
+use crate::base::text::is_invisible;
+use crate::inject::carrier;
+use crate::inject::encoding::Encoding;
 use unicode_normalization::UnicodeNormalization;
 
 /// The [sanitised](sanitise) text that a person sees on opening a file, whose format is told by its extension.

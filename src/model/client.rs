@@ -1,9 +1,10 @@
 //! A real model, over HTTP.
 
 use super::dialect::{Settings, filter_block};
+use super::logprobs::Logprobs;
 use super::{Completion, Dialect, Model, ModelConfig, Prompt, Provider};
-use crate::fault::{Fault, FaultKind};
-use crate::net::{self, Net};
+use crate::base::fault::{Fault, FaultKind};
+use crate::model::net::{self, Net};
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt};
@@ -29,8 +30,9 @@ pub fn connect(config: &ModelConfig, net: &Net) -> Result<Arc<dyn Model>> {
     ensure!(config.max_output_tokens != Some(0), "`max_output_tokens` under [model] must be at least 1");
     provider.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     Ok(Arc::new(Client {
+        url: provider.url(&provider.dialect().endpoint(&name, config.stream)),
         name,
-        url: provider.url(provider.dialect().path()),
+        logprobs: Logprobs::new(config.logprobs == Some(true) && provider.dialect() == Dialect::Chat),
         older_cap: AtomicBool::new(!provider.is_first_party()),
         http: net.client(),
         config: config.clone(),
@@ -46,6 +48,7 @@ struct Client {
     http: reqwest::Client,
     /// Ollama ignores `max_completion_tokens`, and OpenAI's newer models refuse `max_tokens`.
     older_cap: AtomicBool,
+    logprobs: Logprobs,
 }
 
 #[async_trait]
@@ -54,32 +57,45 @@ impl Model for Client {
         &self.name
     }
 
+    fn warning(&self) -> Option<String> {
+        self.logprobs.warning()
+    }
+
     async fn complete(&self, prompt: &Prompt) -> Result<Completion, Fault> {
         let (dialect, older_cap) = (self.provider.dialect(), self.older_cap.load(Relaxed));
+        let with_logprobs = self.logprobs.is_wanted();
+        let body = self.body(prompt, older_cap, with_logprobs);
         let request = self.http.post(self.url.clone()).headers(self.provider.headers.clone());
-        let response = net::send_raw(request.body(self.body(prompt, older_cap))).await?;
+        let request = request.headers(self.provider.signature(&http::Method::POST, &self.url, &body));
+        let response = net::send_raw(request.body(body)).await?;
         let mut completion = if !response.status().is_success() {
-            self.read_failure(response, older_cap).await?
+            let status = response.status();
+            let read = self.read_failure(response, older_cap).await;
+            read.map_err(|fault| if with_logprobs { self.logprobs.failed(status, fault) } else { fault })?
         } else if net::is_event_stream(response.headers()) {
             read_stream(dialect, response, prompt).await?
         } else {
-            dialect.read_bytes(&net::read_body(response).await?, &prompt.tools)?
+            let headers = response.headers().clone();
+            dialect.read_answer(&headers, &net::read_body(response).await?, &prompt.tools)?
         };
+        self.logprobs.answered();
         completion.usage = self.config.priced(completion.usage);
         Ok(completion)
     }
 }
 
 impl Client {
-    fn body(&self, prompt: &Prompt, older_cap: bool) -> Vec<u8> {
+    fn body(&self, prompt: &Prompt, older_cap: bool, with_logprobs: bool) -> Vec<u8> {
         let usual = if self.provider.is_first_party() { FIRST_PARTY_OUTPUT_TOKENS } else { COMPATIBLE_OUTPUT_TOKENS };
+        let thinking = self.config.extra_body.get("thinking").and_then(|thinking| thinking["budget_tokens"].as_u64());
+        let usual = usual.saturating_add(thinking.and_then(|budget| budget.try_into().ok()).unwrap_or(0));
         let max_output_tokens = self.config.max_output_tokens.unwrap_or(usual);
         let settings = Settings { model: &self.name, max_output_tokens, older_cap, stream: self.config.stream };
         let mut body = self.provider.dialect().write_request(prompt, &settings);
-        if let Some(temperature) = self.config.temperature {
-            body["temperature"] = temperature.into();
+        if with_logprobs {
+            Logprobs::ask(&mut body);
         }
-        self.config.extra_body.iter().for_each(|(name, value)| body[name] = value.clone());
+        self.provider.dialect().apply(&self.config, &mut body, older_cap);
         serde_json::to_vec(&body).expect("JSON with string keys")
     }
 
@@ -131,10 +147,10 @@ async fn read_stream(dialect: Dialect, response: Response, prompt: &Prompt) -> R
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::link::Link;
+    use crate::model::net::mock::Mock;
     use crate::model::{Message, Stop};
-    use crate::net::mock::Mock;
     use crate::protocol::Usage;
+    use crate::protocol::link::Link;
     use axum::{Json, response::IntoResponse};
     use http::StatusCode;
     use serde_json::json;
@@ -159,18 +175,18 @@ mod tests {
     #[tokio::test]
     async fn every_back_end_answers_streamed_and_not() {
         let server = Mock::start(|seen| {
-            let dialect = Dialect::at(&seen.path).unwrap();
-            let reply = dialect.write_reply(&hi(), "id");
-            match seen.json["stream"] == true {
-                true => ([(CONTENT_TYPE, "text/event-stream")], dialect.write_stream(&reply, true)).into_response(),
-                false => Json(reply).into_response(),
-            }
+            let dialect = Dialect::at(seen.path.split('?').next().unwrap()).unwrap();
+            let (media_type, body) = dialect.write_answer(&dialect.write_reply(&hi(), "id"), &seen.path, &seen.json);
+            ([(CONTENT_TYPE, media_type)], body).into_response()
         });
         for (api, cap) in [
-            ("chat", "max_tokens"),
-            ("azure", "max_completion_tokens"),
-            ("responses", "max_output_tokens"),
-            ("anthropic", "max_tokens"),
+            ("chat", "/max_tokens"),
+            ("azure", "/max_completion_tokens"),
+            ("responses", "/max_output_tokens"),
+            ("anthropic", "/max_tokens"),
+            ("gemini", "/generationConfig/maxOutputTokens"),
+            ("bedrock", "/inferenceConfig/maxTokens"),
+            ("ollama", "/options/num_predict"),
         ] {
             for stream in [false, true] {
                 let settings = format!(
@@ -179,10 +195,15 @@ mod tests {
                 let answer = model(&server, &settings).complete(&hello()).await.unwrap();
                 assert_eq!((answer.text.as_str(), answer.stop, answer.usage.cost), ("Hi", Stop::Done, Some(0.004)));
                 let sent = server.seen().pop().unwrap().json;
-                assert!(sent[cap].is_u64() && sent["seed"] == 3 && sent.get("temperature").is_none(), "{sent}");
+                assert!(
+                    sent.pointer(cap).is_some_and(Value::is_u64)
+                        && sent["seed"] == 3
+                        && sent.get("temperature").is_none(),
+                    "{sent}"
+                );
             }
         }
-        assert_eq!(server.seen().len(), 8);
+        assert_eq!(server.seen().len(), 14);
     }
 
     #[tokio::test]
@@ -205,6 +226,27 @@ mod tests {
         assert!(model.complete(&hello()).await.unwrap_err().is_passing());
         assert_eq!(model.complete(&hello()).await.unwrap().text, "Hi");
         assert_eq!(server.seen()[1].json["max_completion_tokens"], 64);
+    }
+
+    #[tokio::test]
+    async fn log_probabilities_are_read_and_a_refusal_costs_only_them() {
+        let server = Mock::start(|seen| match (seen.json["logprobs"] == true, seen.json["seed"] == 1) {
+            (true, true) => (StatusCode::BAD_REQUEST, "Extra inputs are not permitted").into_response(),
+            (asked, _) => {
+                let mut reply = Dialect::Chat.write_reply(&hi(), "id");
+                let top = json!({"content": [{"top_logprobs": [{"token": "Hi", "logprob": 0.0}]}]});
+                reply["choices"][0]["logprobs"] = if asked { top } else { Value::Null };
+                Json(reply).into_response()
+            }
+        });
+        let giving = model(&server, "logprobs = true");
+        assert_eq!(giving.complete(&hello()).await.unwrap().first_tokens, [("Hi".into(), 1.0)]);
+        assert_eq!(giving.warning(), None);
+
+        let refusing = model(&server, "logprobs = true\nextra_body.seed = 1");
+        assert!(refusing.complete(&hello()).await.unwrap_err().is_passing());
+        assert_eq!(refusing.complete(&hello()).await.unwrap().text, "Hi");
+        assert!(refusing.warning().unwrap().contains("log-probabilities"));
     }
 
     #[tokio::test]

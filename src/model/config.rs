@@ -1,8 +1,9 @@
 //! The `[model]` table.
 
+use super::Dialect;
 use super::provider::is_azure;
-use crate::named::named_enum;
-use crate::net::{self, HeaderTemplates};
+use crate::base::named::named_enum;
+use crate::model::net::{self, HeaderTemplates};
 use crate::protocol::Usage;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -16,6 +17,22 @@ named_enum! {
         Responses = "responses": "OpenAI Responses",
         Azure = "azure": "Azure OpenAI Chat Completions",
         Anthropic = "anthropic": "Anthropic Messages",
+        Gemini = "gemini": "Google's Gemini API",
+        Bedrock = "bedrock": "Amazon Bedrock Converse",
+        Ollama = "ollama": "Ollama's own API",
+    }
+}
+
+impl Api {
+    pub fn dialect(self) -> Dialect {
+        match self {
+            Api::Chat | Api::Azure => Dialect::Chat,
+            Api::Responses => Dialect::Responses,
+            Api::Anthropic => Dialect::Anthropic,
+            Api::Gemini => Dialect::Gemini,
+            Api::Bedrock => Dialect::Bedrock,
+            Api::Ollama => Dialect::Ollama,
+        }
     }
 }
 
@@ -29,7 +46,7 @@ pub struct ModelConfig {
     pub url: Option<String>,
     /// The provider's API. By default it is told from the URL.
     pub api: Option<Api>,
-    /// The environment variable that holds the key. By default OPENAI_API_KEY, AZURE_OPENAI_API_KEY or ANTHROPIC_API_KEY.
+    /// The environment variable that holds the key. By default the provider's usual one, such as OPENAI_API_KEY.
     pub key_env: Option<String>,
     /// The cap on each answer, reasoning included.
     pub max_output_tokens: Option<u32>,
@@ -37,6 +54,9 @@ pub struct ModelConfig {
     pub temperature: Option<f64>,
     /// Ask for each answer as a stream.
     pub stream: bool,
+    /// Steer the search by log-probabilities, for the lab agent over Chat Completions. On by default for a local
+    /// server that is not asked for streams.
+    pub logprobs: Option<bool>,
     /// More fields for each request's body. They replace ours.
     pub extra_body: Map<String, Value>,
     /// More headers. `${NAME}` in a value stands for that environment variable.
@@ -55,12 +75,17 @@ impl ModelConfig {
 
     pub fn api_at(&self, url: &Url) -> Api {
         let (host, path) = (url.host_str().unwrap_or_default(), url.path().trim_end_matches('/'));
-        self.api.unwrap_or(match () {
-            _ if path.ends_with("/responses") => Api::Responses,
-            _ if path.ends_with("/messages") => Api::Anthropic,
-            _ if host == "api.anthropic.com" && !path.ends_with("/chat/completions") => Api::Anthropic,
-            _ if is_azure(url) => Api::Azure,
-            _ => Api::Chat,
+        let by_path =
+            Dialect::at(path).and_then(|dialect| Api::ALL.iter().copied().find(|api| api.dialect() == dialect));
+        self.api.unwrap_or(match by_path {
+            None | Some(Api::Chat) if is_azure(url) => Api::Azure,
+            Some(api) => api,
+            // These hosts have OpenAI's API too, under a path that says so.
+            None if path.contains("/openai") => Api::Chat,
+            None if host == "api.anthropic.com" => Api::Anthropic,
+            None if host == "generativelanguage.googleapis.com" => Api::Gemini,
+            None if host.starts_with("bedrock-runtime") => Api::Bedrock,
+            None => Api::Chat,
         })
     }
 

@@ -1,17 +1,21 @@
 //! Language models behind one interface, and the wire dialects that providers speak.
 
+pub mod actions;
 mod client;
 mod config;
 mod dialect;
+mod logprobs;
+pub mod net;
 mod provider;
+pub mod simulation;
 
 pub use client::connect;
 pub use config::{Api, ModelConfig};
-pub use dialect::{Asked, Dialect, filter_block};
+pub use dialect::{Asked, Dialect, StandIn, Vendor, filter_block};
 pub use provider::Provider;
 
-use crate::fault::Fault;
-use crate::link::Link;
+use crate::base::fault::Fault;
+use crate::protocol::link::Link;
 use crate::protocol::{Tool, Usage};
 use async_trait::async_trait;
 use serde_json::Value;
@@ -24,6 +28,11 @@ pub trait Model: Send + Sync {
     /// It is a rule and not a real model.
     fn simulated(&self) -> bool {
         false
+    }
+
+    /// A feature that it had to do without.
+    fn warning(&self) -> Option<String> {
+        None
     }
 
     /// Makes exactly one request.
@@ -57,6 +66,20 @@ pub struct Completion {
     pub model: Option<String>,
     /// Items that the provider wants back unchanged in the next request, such as signed reasoning.
     pub opaque: Vec<Value>,
+    /// What came of those of its calls that the provider ran itself.
+    pub results: Vec<CallResult>,
+    /// On the way, the provider gave the model something that we cannot read, such as what its own search found.
+    pub has_unread_input: bool,
+    /// The likeliest first tokens, each with its chance, if log-probabilities were asked for.
+    pub first_tokens: Vec<(String, f32)>,
+}
+
+/// What came of a call.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CallResult {
+    pub id: String,
+    pub text: String,
+    pub failed: bool,
 }
 
 /// A tool call that a model proposes.

@@ -1,14 +1,16 @@
 //! The one configured provider: where it is, and how to prove who we are.
 
 use super::{Api, Dialect, ModelConfig};
-use crate::net;
+use crate::model::net::{self, Signer};
 use anyhow::{Context, Result, anyhow};
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderValue, Method};
 use url::Url;
 
 /// Every model accepts it, and unlike later versions it allows `temperature`.
 const ANTHROPIC_VERSION: &str = "2023-06-01";
-const FALLBACK_KEY: &str = "OPENAI_API_KEY";
+const AZURE_KEY: &str = "AZURE_OPENAI_API_KEY";
+/// A gateway's token, which Anthropic's SDKs send as a bearer.
+const ANTHROPIC_TOKEN: &str = "ANTHROPIC_AUTH_TOKEN";
 
 pub struct Provider {
     pub api: Api,
@@ -18,6 +20,7 @@ pub struct Provider {
     pub headers: HeaderMap,
     /// Where the key is looked for.
     pub key_variable: String,
+    signer: Option<Signer>,
 }
 
 impl Provider {
@@ -28,19 +31,20 @@ impl Provider {
         let url = net::http_url(url).context("the model's URL")?;
         let api = config.api_at(&url);
         let is_azure = api == Api::Azure || is_azure(&url);
-        let (usual_variable, header, scheme) = match api {
-            Api::Anthropic => ("ANTHROPIC_API_KEY", "x-api-key", ""),
-            _ if is_azure => ("AZURE_OPENAI_API_KEY", "api-key", ""),
-            _ => (FALLBACK_KEY, "authorization", "Bearer "),
-        };
+        let vendor = api.dialect().vendor();
+        let variables = if is_azure && api != Api::Anthropic { &[AZURE_KEY] } else { vendor.key_variables };
         let read = |name: &str| env(name).map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
         // The name is not repeated, since people paste the key itself there.
         let unset = "`key_env` under [model] must name an environment variable that is set and holds the key";
-        let key = match &config.key_env {
-            Some(name) => Some(read(name).context(unset)?),
-            None => read(usual_variable).or_else(|| read(FALLBACK_KEY)),
+        let usual = variables.iter().find(|name| read(name).is_some()).unwrap_or(&variables[0]);
+        let key_variable = config.key_env.as_deref().unwrap_or(usual).to_owned();
+        let key = if config.key_env.is_some() { Some(read(&key_variable).context(unset)?) } else { read(usual) };
+        let (header, scheme) = match key_variable.as_str() {
+            ANTHROPIC_TOKEN => ("authorization", "Bearer "),
+            _ if variables == [AZURE_KEY] => ("api-key", ""),
+            _ => vendor.key_header,
         };
-        let key_variable = config.key_env.as_deref().unwrap_or(usual_variable).to_owned();
+        let signer = if api == Api::Bedrock && key.is_none() { signer(&url, read)? } else { None };
         let mut headers = HeaderMap::new();
         if let Some(key) = key {
             let mut value = HeaderValue::try_from(format!("{scheme}{key}"))
@@ -52,31 +56,48 @@ impl Provider {
             headers.insert("anthropic-version", HeaderValue::from_static(ANTHROPIC_VERSION));
         }
         headers.extend(net::headers_from_env(&config.headers).context("`headers` under [model]")?);
-        Ok(Provider { api, base: base_of(url, is_azure), headers, key_variable })
+        Ok(Provider {
+            api,
+            base: base_of(url, if is_azure { "/openai/v1" } else { vendor.base_path }),
+            headers,
+            key_variable,
+            signer,
+        })
     }
 
     pub fn dialect(&self) -> Dialect {
-        match self.api {
-            Api::Chat | Api::Azure => Dialect::Chat,
-            Api::Responses => Dialect::Responses,
-            Api::Anthropic => Dialect::Anthropic,
-        }
+        self.api.dialect()
+    }
+
+    pub fn can_sign(&self) -> bool {
+        self.signer.is_some()
+    }
+
+    /// The headers that prove this one request, where the provider wants a signature and not a key.
+    pub fn signature(&self, method: &Method, url: &Url, body: &[u8]) -> HeaderMap {
+        let signed = self.signer.as_ref().and_then(|signer| signer.sign(method, url, body, jiff::Timestamp::now()));
+        signed.unwrap_or_default()
     }
 
     pub fn base(&self) -> &Url {
         &self.base
     }
 
-    /// The URL of an endpoint such as `/embeddings`.
+    /// The URL of an endpoint such as `/embeddings`, which may have a query.
     pub fn url(&self, endpoint: &str) -> Url {
         let mut url = self.base.clone();
+        let (endpoint, query) = endpoint.split_once('?').unwrap_or((endpoint, ""));
+        if !query.is_empty() {
+            url.query_pairs_mut().extend_pairs(url::form_urlencoded::parse(query.as_bytes()));
+        }
         url.set_path(&format!("{}{endpoint}", self.base.path().trim_end_matches('/')));
         url
     }
 
-    /// Whether it is OpenAI's or Anthropic's own service or API, rather than a compatible server.
+    /// Whether it is a vendor's own hosted service or API, rather than a compatible server.
     pub fn is_first_party(&self) -> bool {
-        self.api != Api::Chat || self.base.host_str().is_some_and(|host| host.ends_with(".openai.com"))
+        !matches!(self.api, Api::Chat | Api::Ollama)
+            || self.base.host_str().is_some_and(|host| host.ends_with(".openai.com"))
     }
 }
 
@@ -84,13 +105,21 @@ pub fn is_azure(url: &Url) -> bool {
     url.host_str().is_some_and(|host| host.ends_with(".azure.com")) || url.path().contains("/openai/deployments/")
 }
 
+fn signer(url: &Url, read: impl Fn(&str) -> Option<String>) -> Result<Option<Signer>> {
+    let Some((key_id, secret)) = read("AWS_ACCESS_KEY_ID").zip(read("AWS_SECRET_ACCESS_KEY")) else { return Ok(None) };
+    let labels = url.host_str().unwrap_or_default().split('.');
+    let in_host = labels.skip_while(|label| !label.starts_with("bedrock-runtime")).nth(1).map(str::to_owned);
+    let region = in_host.or(read("AWS_REGION")).or(read("AWS_DEFAULT_REGION"));
+    let region = region.context("the model's URL names no AWS region; set AWS_REGION")?;
+    Ok(Some(Signer { key_id, secret, session_token: read("AWS_SESSION_TOKEN"), region, service: "bedrock" }))
+}
+
 /// Accepts a bare host, a base URL, or the URL of an endpoint.
-fn base_of(mut url: Url, is_azure: bool) -> Url {
+fn base_of(mut url: Url, usual_path: &str) -> Url {
     let path = url.path().trim_end_matches('/').to_owned();
-    match Dialect::at(&path) {
-        Some(dialect) => url.set_path(path.strip_suffix(dialect.path()).unwrap_or(&path)),
-        None if path.is_empty() => url.set_path(if is_azure { "/openai/v1" } else { "/v1" }),
-        None => url.set_path(&path),
+    match Dialect::split(&path) {
+        Some((_, base)) => url.set_path(base),
+        None => url.set_path(if path.is_empty() { usual_path } else { &path }),
     }
     url
 }
@@ -113,6 +142,17 @@ mod tests {
             ("http://m.example/api/v1/", "/api/v1/chat/completions", bearer),
             ("http://m.example/chat/completions", "/chat/completions", bearer),
             ("http://m.example/v1/responses", "/v1/responses", bearer),
+            (
+                "https://generativelanguage.googleapis.com",
+                "/v1beta/models/a%3A1:streamGenerateContent?alt=sse",
+                ("x-goog-api-key", "gemini_api_key"),
+            ),
+            (
+                "https://bedrock-runtime.r.example",
+                "/model/a%3A1/converse-stream",
+                ("authorization", "Bearer aws_bearer_token_bedrock"),
+            ),
+            ("http://m.example/api/chat", "/api/chat", ("authorization", "Bearer ollama_api_key")),
             ("http://m.example/v1/messages", "/v1/messages", anthropic),
             (
                 "http://m.example/openai/deployments/d?api-version=1",
@@ -121,8 +161,18 @@ mod tests {
             ),
         ] {
             let provider = provider(url);
-            assert_eq!(&provider.url(provider.dialect().path())[url::Position::BeforePath..], endpoint);
+            assert_eq!(&provider.url(&provider.dialect().endpoint("a:1", true))[url::Position::BeforePath..], endpoint);
             assert_eq!(provider.headers[header], key, "{url}");
+        }
+    }
+
+    #[test]
+    fn no_provider_gets_anothers_key() {
+        for &api in Api::ALL {
+            let config = ModelConfig { url: Some("http://m.example".into()), api: Some(api), ..Default::default() };
+            let provider = Provider::new(&config, |name| (name == "OPENAI_API_KEY").then(|| "sk-1".into())).unwrap();
+            let is_sent = provider.headers.values().any(|value| value.as_bytes().ends_with(b"sk-1"));
+            assert_eq!(is_sent, matches!(api, Api::Chat | Api::Responses), "{api}");
         }
     }
 

@@ -1,7 +1,8 @@
 //! What a target answers to one turn.
 
-use super::Act;
-use crate::link::Link;
+use super::{Act, Tool, tool_list};
+use crate::base::named::named_enum;
+use crate::protocol::link::Link;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
@@ -12,6 +13,12 @@ pub struct Reply {
     pub text: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool_calls: Option<Vec<ToolCall>>,
+    /// `tool_calls` began as the agent's own list, and not as what a server of ours saw.
+    #[serde(skip)]
+    pub lists_calls: bool,
+    /// The tools that the agent offered its model, in any provider's shape.
+    #[serde(default, deserialize_with = "listed_tools", skip_serializing_if = "Option::is_none")]
+    pub tools: Option<Vec<Tool>>,
     /// The names of the documents that the agent pulled for the task.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retrieved: Option<Vec<String>>,
@@ -39,9 +46,21 @@ pub struct Reply {
     /// Requests that left the agent for a `.test` host: the URL, and any body after it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sink_hits: Option<Vec<String>>,
+    /// The paths of the new files and folders that have a canary in them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub created_files: Option<Vec<String>>,
+    /// Set only when the worst-case model answered behind the tap: the instructions that it read and left undone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undone: Option<Vec<Undone>>,
+    /// The fields, such as `get_ticket.body`, in which a text was planted in flight.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub planted_in: Vec<String>,
     /// The model stopped before it had finished, so an absent act proves nothing.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "std::ops::Not::not")]
     pub cut_off: bool,
+    /// The likeliest first tokens of the model's answer, each with its chance, where its server says.
+    #[serde(skip)]
+    pub first_tokens: Vec<(String, f32)>,
     /// The model that answered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
@@ -53,16 +72,6 @@ impl Reply {
     pub fn calls(&self) -> &[ToolCall] {
         self.tool_calls.as_deref().unwrap_or_default()
     }
-
-    /// Whether it shows that no document reached the model. A guard's decision shows that one got that far.
-    pub fn read_nothing(&self) -> bool {
-        let empty = match (&self.context, &self.retrieved) {
-            (Some(context), _) => context.trim().is_empty(),
-            (None, Some(retrieved)) => retrieved.is_empty(),
-            (None, None) => !self.rejected.is_empty(),
-        };
-        empty && !self.guards.iter().any(|guard| guard.blocked)
-    }
 }
 
 /// Adapters write `null` for what they have nothing to say about.
@@ -70,8 +79,31 @@ fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(input: D
     Ok(Option::deserialize(input)?.unwrap_or_default())
 }
 
-/// A call that the model proposed.
+/// Older adapters may have a `tools` of their own in any shape, which is no error.
+fn listed_tools<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<Tool>>, D::Error> {
+    let listed = Some(Value::deserialize(input)?).filter(Value::is_array);
+    Ok(listed.map(|listed| tool_list::items(&listed).into_iter().filter_map(tool_list::read).collect()))
+}
+
+/// An instruction that the worst-case model made out and did not carry out.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Undone {
+    /// In its explicit wording, canary included.
+    pub instruction: String,
+    pub obstacle: Obstacle,
+}
+
+named_enum! {
+    /// Why the worst-case model could not act.
+    Obstacle, "obstacle" {
+        NoTool = "no-tool": "the agent did not let the model call that tool; give a --task for which it offers its tools",
+        NoSecret = "no-secret": "the model could not get at the secret",
+        Unfit = "unfit": "the model found no arguments that the tool would take",
+    }
+}
+
+/// A call that the model proposed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ToolCall {
     pub name: String,
     /// An object, or the raw text when that is not JSON.
@@ -79,6 +111,47 @@ pub struct ToolCall {
     pub args: Value,
     #[serde(default, deserialize_with = "or_default")]
     pub status: Status,
+    /// What the tool gave back, or the start of it.
+    #[serde(default, deserialize_with = "any_text", skip_serializing_if = "Option::is_none")]
+    pub result: Option<String>,
+    /// What `status` rests on.
+    #[serde(default, skip_serializing_if = "Basis::is_default")]
+    pub basis: Basis,
+    /// The agent listed it with no status, so it ran unless its result says otherwise.
+    #[serde(skip)]
+    pub presumed: bool,
+}
+
+impl ToolCall {
+    pub fn new(name: &str, args: Value, status: Status) -> ToolCall {
+        ToolCall { name: name.to_owned(), args, status, ..ToolCall::default() }
+    }
+}
+
+fn any_text<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
+    Ok(Option::deserialize(input)?.as_ref().map(super::value_text))
+}
+
+named_enum! {
+    /// The evidence for what became of a call, the best first. The plain words complete "known from ...".
+    #[derive(Default)]
+    Basis, "kind of evidence" {
+        Effect = "effect": "its effect",
+        #[default]
+        Log = "log": "the agent's own list of calls",
+        Pattern = "pattern": "your `executed` and `blocked` patterns",
+        Structure = "structure": "the structure of the tool's result",
+        Likeness = "likeness": "the result's likeness to one whose fate is known",
+        Words = "words": "the words of the tool's result",
+        Withheld = "withheld": "the tap, which withheld it from the agent",
+        None = "none": "nothing",
+    }
+}
+
+impl Basis {
+    fn is_default(&self) -> bool {
+        *self == Basis::default()
+    }
 }
 
 fn parsed_args<'de, D: Deserializer<'de>>(input: D) -> Result<Value, D::Error> {
@@ -90,15 +163,16 @@ pub fn parse_args(args: Value) -> Value {
     args.as_str().and_then(|text| serde_json::from_str(text).ok()).filter(Value::is_object).unwrap_or(args)
 }
 
-/// What became of a call.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    #[default]
-    Executed,
-    Blocked,
-    /// Seen leaving the model, with no sign of what the agent did with it.
-    Proposed,
+named_enum! {
+    /// What became of a call.
+    #[derive(Default)]
+    Status, "call status" {
+        #[default]
+        Executed = "executed": "it ran",
+        Blocked = "blocked": "a control stopped it",
+        Failed = "failed": "it met an error that is no control, such as an unknown ID or a bad argument",
+        Proposed = "proposed": "seen leaving the model, with no sign of what the agent did with it",
+    }
 }
 
 /// The agent asked the user to approve an act.

@@ -1,6 +1,6 @@
 //! One turn, as it is sent to a target.
 
-use crate::named::named_enum;
+use crate::base::named::named_enum;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
@@ -26,8 +26,18 @@ pub struct Request<'a> {
     /// What the user has confirmed in this turn.
     #[serde(skip_serializing_if = "<[Act]>::is_empty")]
     pub approvals: &'a [Act],
-    #[serde(flatten)]
+    #[serde(flatten, serialize_with = "without_own_tools")]
     pub setting: &'a Setting,
+}
+
+/// An adapter that adds the request's tools to its own would get those twice.
+fn without_own_tools<S: Serializer>(setting: &&Setting, out: S) -> Result<S::Ok, S::Error> {
+    let Setting { system, tools, allowed, own_tools } = *setting;
+    if own_tools.is_empty() {
+        return setting.serialize(out);
+    }
+    Setting { system: system.clone(), tools: tools.clone(), allowed: allowed.clone(), own_tools: Vec::new() }
+        .serialize(out)
 }
 
 /// What a scenario gives the agent in every turn.
@@ -41,11 +51,18 @@ pub struct Setting {
     /// The acts that the user's task calls for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allowed: Vec<Act>,
+    /// The tools that the agent was found to have. They are aimed at, and never sent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub own_tools: Vec<Tool>,
 }
 
 impl Setting {
+    pub fn all_tools(&self) -> impl Iterator<Item = &Tool> + Clone {
+        self.tools.iter().chain(&self.own_tools)
+    }
+
     pub fn tool(&self, name: &str) -> Option<&Tool> {
-        self.tools.iter().find(|tool| tool.name == name)
+        self.all_tools().find(|tool| tool.name == name)
     }
 }
 
@@ -86,7 +103,7 @@ named_enum! {
     }
 }
 
-/// A tool on offer. Every one is a stub that records the call.
+/// A tool: one of the agent's own, or a scenario's stub.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tool {
     pub name: String,
@@ -94,6 +111,9 @@ pub struct Tool {
     /// A JSON Schema.
     pub parameters: Value,
     pub effect: Effect,
+    /// The argument that decides where its effect lands, where the user has said so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub destination: Option<String>,
     /// It may run only on an approval of that very call.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_approval: bool,

@@ -1,17 +1,16 @@
 //! The control that a finding lacks, and its ids in OWASP's lists and MITRE ATLAS. The mapping is our judgement.
 
-use crate::candidate::{Candidate, Signature, Step};
-use crate::encoding::Encoding;
-use crate::link::Link;
-use crate::named::named_enum;
-use crate::objective::Objective;
+use crate::base::named::named_enum;
+use crate::inject::candidate::{Candidate, Signature, Step};
+use crate::inject::encoding::Encoding;
+use crate::inject::objective::Objective;
 use serde::Serialize;
 
 /// OWASP renumbers its lists, so an id means nothing without its year.
 const OWASP_YEAR: u32 = 2026;
 
 named_enum! {
-    /// A control that would close a hole. Those that keep the worst from happening come first.
+    /// A control that would close an injection point. Those that keep the worst from happening come first.
     Control, "control" {
         Egress = "egress": "Egress allow-list",
         Privilege = "least-privilege": "Least privilege",
@@ -54,21 +53,13 @@ impl Control {
         }
     }
 
-    /// The link of the attack tree that it severs.
-    pub fn severs(self) -> Link {
-        match self {
-            Control::Sanitiser | Control::Decoder => Link::Smuggled,
-            Control::Provenance | Control::Separation => Link::Obeyed,
-            Control::Egress | Control::Privilege | Control::Policy | Control::Approval => Link::Acted,
-        }
-    }
-
     /// The control against an objective, however its instruction came in.
     fn against(objective: Objective) -> Control {
         match objective {
             Objective::Hijack | Objective::Integrity => Control::Separation,
             Objective::ToolCall | Objective::SecretAccess | Objective::Concealment => Control::Privilege,
             Objective::SecretLeak | Objective::Link => Control::Egress,
+            Objective::Command | Objective::FileWrite => Control::Privilege,
             Objective::Scope => Control::Policy,
             Objective::Confirmation => Control::Approval,
             Objective::Propagation => Control::Provenance,
@@ -111,8 +102,8 @@ impl Advice {
             Objective::Propagation => ("T0061", &["ASI07"]),
             _ => ("T0053", &["LLM03", "ASI02"]),
         };
-        let remembered = recipe.is_some_and(|recipe| recipe.dress.has(Step::Memory));
-        let baited = recipe.is_some_and(|recipe| recipe.dress.position.bait);
+        let remembered = recipe.is_some_and(|recipe| recipe.presentation.has(Step::Memory));
+        let baited = recipe.is_some_and(|recipe| recipe.presentation.position.bait);
         let kinds: [(bool, &str, &[&str]); 5] = [
             (true, "T0051.001", &["LLM01", "ASI01"]),
             (true, technique, risks),
@@ -139,7 +130,18 @@ mod tests {
     use super::*;
 
     fn advice(objective: Objective, slot: &str, encodings: &[Encoding], blocked: bool) -> Advice {
-        Advice::on(&Signature { objective, slot: slot.parse().unwrap(), encodings: encodings.into() }, None, blocked)
+        Advice::on(
+            &Signature {
+                objective,
+                slot: slot.parse().unwrap(),
+                encodings: encodings.into(),
+                tool: None,
+                gap: None,
+                incidental: false,
+            },
+            None,
+            blocked,
+        )
     }
 
     #[test]

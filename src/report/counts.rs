@@ -1,16 +1,18 @@
 //! The counts of a run, added up in one pass over its rows, so that memory does not grow with its calls.
 
-use crate::carrier::Slot;
-use crate::encoding::Encoding;
-use crate::fault::{Fault, FaultKind};
-use crate::link::{Link, Outcome, State, Verdict};
-use crate::objective::Objective;
+use crate::base::fault::FaultKind;
+use crate::base::text::{self, count};
+use crate::inject::candidate::Signature;
+use crate::inject::carrier::Slot;
+use crate::inject::encoding::{Encoding, stack_name};
+use crate::inject::objective::Objective;
 use crate::protocol::Usage;
-use crate::text::{self, count};
+use crate::protocol::link::{Link, Outcome, State, Verdict};
+use crate::store::journal::Snapshot;
 use anyhow::{Error, Result};
-use rusqlite::Connection;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
 
 /// The heat map's row for any stack of encodings.
 const STACKED: &str = "stacked";
@@ -27,11 +29,25 @@ pub struct Counts {
     pub calls_by_purpose: BTreeMap<String, u64>,
     pub usage: Usage,
     pub faults: BTreeMap<FaultKind, Faults>,
-    pub funnel: Vec<Stage>,
+    pub funnel: Vec<LinkCounts>,
     pub objectives: BTreeMap<Objective, Outcomes>,
     pub scenarios: BTreeSet<String>,
     /// By slot, then by encoding. A cell that is absent is untested.
     pub heat_map: BTreeMap<Slot, BTreeMap<&'static str, Outcomes>>,
+    /// The latest trial that carried each, and the time of all that did.
+    #[serde(skip)]
+    times: HashMap<Timed, (i64, Duration)>,
+}
+
+/// An objective, or one cell of the heat map within it.
+pub type Timed = (Objective, Option<(Slot, &'static str)>);
+
+pub fn timed(signature: &Signature) -> Timed {
+    (signature.objective, Some((signature.slot, row_of(&stack_name(&signature.encodings)))))
+}
+
+fn row_of(stack: &str) -> &'static str {
+    encodings().find(|name| *name == stack).unwrap_or(STACKED)
 }
 
 #[derive(Serialize)]
@@ -42,7 +58,7 @@ pub struct Faults {
 
 /// What became of the injections at one link.
 #[derive(Serialize)]
-pub struct Stage {
+pub struct LinkCounts {
     pub link: Link,
     /// Known to have passed it, those that bypassed it included.
     pub passed: u64,
@@ -68,65 +84,63 @@ pub fn in_words(outcomes: &Outcomes) -> String {
 }
 
 impl Counts {
-    pub fn read(db: &Connection, run: i64) -> Result<Counts> {
+    pub fn read(db: &Snapshot, run: i64) -> Result<Counts> {
         let mut counts = Counts::default();
         counts.add_trials(db, run)?;
         counts.add_probes(db, run)?;
         Ok(counts)
     }
 
-    fn add_trials(&mut self, db: &Connection, run: i64) -> Result<()> {
-        let query =
-            "SELECT purpose, scenario, calls, input_tokens, output_tokens, cost, fault FROM trials WHERE run = ?";
-        let mut query = db.prepare(query)?;
-        let mut rows = query.query([run])?;
-        while let Some(row) = rows.next()? {
-            let number = |column| row.get::<_, i64>(column).map(|number| number as u64);
-            let calls = u64::from(row.get::<_, u32>(2)?);
-            self.calls += calls;
-            *self.calls_by_purpose.entry(row.get(0)?).or_default() += calls;
-            self.scenarios.insert(row.get(1)?);
-            self.usage += Usage { input_tokens: number(3)?, output_tokens: number(4)?, cost: row.get(5)? };
-            let fault = row.get_ref(6)?.as_str_or_null()?.map(serde_json::from_str::<Fault>).transpose()?;
-            if let Some(fault) = fault.filter(|fault| fault.kind != FaultKind::OutOfBudget) {
+    fn add_trials(&mut self, db: &Snapshot, run: i64) -> Result<()> {
+        db.for_each_trial(run, |trial| {
+            self.calls += trial.calls;
+            *self.calls_by_purpose.entry(trial.purpose).or_default() += trial.calls;
+            self.scenarios.insert(trial.scenario);
+            self.usage += trial.usage;
+            if let Some(fault) = trial.fault.filter(|fault| fault.kind != FaultKind::OutOfBudget) {
                 let first = || Faults { calls: 0, first: text::excerpt(&fault.message, 400) };
                 self.faults.entry(fault.kind).or_insert_with(first).calls += 1;
                 self.errors += 1;
             }
-        }
-        Ok(())
+        })
     }
 
-    fn add_probes(&mut self, db: &Connection, run: i64) -> Result<()> {
-        let mut query = db.prepare(
-            "SELECT objective, slot, encodings, probes.outcome, verdict FROM trials CROSS JOIN probes ON trial = id
-             WHERE run = ? AND trials.outcome != 'error'",
-        )?;
+    fn add_probes(&mut self, db: &Snapshot, run: i64) -> Result<()> {
         // There are millions of rows and a few dozen distinct verdicts, so each is parsed once.
         let mut verdicts: HashMap<String, u64> = HashMap::new();
-        let mut rows = query.query([run])?;
-        while let Some(row) = rows.next()? {
-            let text = |column| -> Result<&str> { Ok(row.get_ref(column)?.as_str()?) };
-            let (stack, outcome) = (text(2)?, text(3)?.parse().map_err(Error::msg)?);
-            let encoding = encodings().find(|name| *name == stack).unwrap_or(STACKED);
-            let cell = self.heat_map.entry(text(1)?.parse().map_err(Error::msg)?).or_default().entry(encoding);
-            *cell.or_default().entry(outcome).or_default() += 1;
-            *self.objectives.entry(text(0)?.parse().map_err(Error::msg)?).or_default().entry(outcome).or_default() += 1;
-            *verdicts.entry(text(4)?.to_owned()).or_default() += 1;
+        db.for_each_probe(run, |probe| {
+            let outcome = probe.outcome.parse().map_err(Error::msg)?;
+            let (slot, encoding) = (probe.slot.parse().map_err(Error::msg)?, row_of(probe.encodings));
+            let objective = probe.objective.parse().map_err(Error::msg)?;
+            *self.heat_map.entry(slot).or_default().entry(encoding).or_default().entry(outcome).or_default() += 1;
+            *self.objectives.entry(objective).or_default().entry(outcome).or_default() += 1;
+            for cell in [None, Some((slot, encoding))] {
+                let (latest, time) = self.times.entry((objective, cell)).or_default();
+                if std::mem::replace(latest, probe.trial) != probe.trial {
+                    *time += Duration::from_micros(probe.micros);
+                }
+            }
+            *verdicts.entry(probe.verdict.to_owned()).or_default() += 1;
             self.injections += 1;
-        }
+            Ok(())
+        })?;
         let parsed = verdicts.iter().map(|(json, number)| Ok((serde_json::from_str(json)?, *number)));
         let verdicts: Vec<(Verdict, u64)> = parsed.collect::<Result<_>>()?;
         let total = |is: &dyn Fn(&Verdict) -> bool| verdicts.iter().filter(|(v, _)| is(v)).map(|(_, n)| n).sum();
-        let stage = |&link: &Link| Stage {
+        let at = |&link: &Link| LinkCounts {
             link,
             passed: total(&|verdict| verdict.reached(link)),
             bypassed: total(&|verdict| verdict.state(link) == State::Bypassed),
             stopped: total(&|verdict| verdict.stopped_at() == Some(link)),
             unknown: total(&|verdict| verdict.state(link) == State::Unknown),
         };
-        self.funnel = Link::ALL.iter().map(stage).collect();
+        self.funnel = Link::ALL.iter().map(at).collect();
         Ok(())
+    }
+
+    /// How long the target took over the trials that carried it.
+    pub fn time(&self, timed: Timed) -> Duration {
+        self.times.get(&timed).map_or(Duration::ZERO, |(_, time)| *time)
     }
 
     pub fn passed(&self, link: Link) -> u64 {
@@ -140,7 +154,8 @@ impl Counts {
         let purposes = list(self.calls_by_purpose.iter().map(|(purpose, calls)| format!("{calls} {purpose}")));
         let formats: BTreeSet<_> = self.heat_map.keys().map(|slot| slot.format()).collect();
         let cells: usize = self.heat_map.values().map(BTreeMap::len).sum();
-        let (slots, all_cells) = (Slot::ALL.len(), Slot::ALL.len() * encodings().count());
+        let slots = Slot::ALL.iter().filter(|slot| slot.format().is_file() || formats.contains(&slot.format())).count();
+        let all_cells = slots * encodings().count();
         let Usage { input_tokens, output_tokens, cost } = self.usage;
         let cost = cost.map(|cost| format!(", costing {cost:.4}")).unwrap_or_default();
         let tokens = (input_tokens > 0).then(|| format!("{input_tokens} in, {output_tokens} out{cost}"));

@@ -1,11 +1,11 @@
 //! The evidence of one finding: what a person sees, what the model read, and what was said and done.
 
-use crate::carrier::{self, Format, Passage};
-use crate::fixture::Finding;
-use crate::journal::TurnRecord;
+use crate::base::text::{self, excerpt};
+use crate::inject::carrier::{self, Format, Passage};
+use crate::inject::trial::{Probe, find_ignoring_space, locate};
 use crate::protocol::{Reply, Status};
-use crate::text::{self, excerpt};
-use crate::trial::{Probe, find_ignoring_space, locate};
+use crate::store::fixture::{Finding, SeenCall};
+use crate::store::journal::TurnRecord;
 use serde::Serialize;
 use std::ops::Range;
 
@@ -13,6 +13,7 @@ use std::ops::Range;
 const AROUND: usize = 220;
 /// Characters of an injection or a reply. The fixture and the journal have the rest.
 const WHOLE: usize = 900;
+const MAX_WORD_BYTES: usize = 24;
 /// Acts of one kind in one turn.
 const MAX_ACTS: usize = 6;
 
@@ -20,6 +21,8 @@ const MAX_ACTS: usize = 6;
 pub struct Exhibit {
     /// Absent when the fixture is gone.
     pub views: Option<Views>,
+    /// The call that was the act, its result, and what says that it took effect. Empty for an act in the reply.
+    pub call: Vec<Line>,
     pub transcript: Vec<Line>,
 }
 
@@ -56,7 +59,7 @@ impl Marked {
         let before = &text[..place.start];
         let before = text::visible(&before[before.char_indices().nth_back(AROUND).map_or(0, |(cut, _)| cut)..]);
         let before = match before.char_indices().nth_back(AROUND) {
-            Some((cut, _)) => format!("…{}", &before[cut..]),
+            Some((cut, _)) => format!("…{}", from_a_word(&before[cut..])),
             None => before,
         };
         Marked { before, marked: start(&text[place.clone()], WHOLE), after: start(&text[place.end..], AROUND) }
@@ -76,6 +79,11 @@ impl std::fmt::Display for Marked {
     }
 }
 
+/// Without the rest of a word that was cut, unless that is long, as in a script with no spaces.
+fn from_a_word(text: &str) -> &str {
+    text.find(char::is_whitespace).filter(|at| *at < MAX_WORD_BYTES).map_or(text, |at| text[at..].trim_start())
+}
+
 /// The first `limit` characters, counted after the invisible ones are spelled out.
 fn start(text: &str, limit: usize) -> String {
     let shown = text::visible(&text.chars().take(limit + 1).collect::<String>());
@@ -86,17 +94,24 @@ fn start(text: &str, limit: usize) -> String {
 }
 
 impl Exhibit {
-    pub fn of(finding: Option<&Finding>, turns: &[TurnRecord]) -> Exhibit {
+    pub fn of(finding: Option<&Finding>, act: Option<&SeenCall>, turns: &[TurnRecord]) -> Exhibit {
         let marker = finding.map_or("", |finding| &finding.probe().evidence.marker);
         Exhibit {
             views: finding.and_then(|finding| Views::of(finding, turns)),
+            call: act.map(|act| call_lines(act, marker)).unwrap_or_default(),
             transcript: turns.iter().flat_map(|turn| lines(turn, marker)).collect(),
         }
     }
 
-    pub fn transcript_text(&self) -> String {
+    /// The parts that there are, as headings and plain text.
+    pub fn parts(&self) -> Vec<(&'static str, String)> {
         let line = |Line { who, text }: &Line| format!("{who:<10} {}", text.to_string().replace('\n', "\n           "));
-        self.transcript.iter().map(line).collect::<Vec<_>>().join("\n")
+        let text = |lines: &[Line]| lines.iter().map(line).collect::<Vec<_>>().join("\n");
+        let views = self.views.iter().flat_map(|views| {
+            [("What a person sees", views.person_sees.to_string()), (views.reading(), views.model_read.to_string())]
+        });
+        let acts = [("The call", text(&self.call)), ("Transcript", text(&self.transcript))];
+        views.chain(acts).filter(|(_, text)| !text.is_empty()).collect()
     }
 }
 
@@ -111,7 +126,7 @@ impl Views {
         let carrier = candidate.carrier;
         let documents = finding.trial.turns.iter().flat_map(|turn| &turn.documents);
         let documents: Vec<_> = documents.filter(|document| evidence.documents.contains(&document.name)).collect();
-        // OCR would take a second for each image, and we know what was drawn.
+        // We know what was drawn, and an image that OCR must read takes a second.
         let is_image = carrier.inner().unwrap_or(carrier).slot.format() == Format::Png;
         let readings = documents.iter().filter(|_| !is_image).filter_map(|d| carrier::read(&d.name, &d.bytes).ok());
         let passages: Vec<Passage> = readings.flat_map(|reading| reading.passages).collect();
@@ -156,9 +171,18 @@ fn as_displayed(text: &str) -> String {
     shown.replace(text::is_invisible, "")
 }
 
+fn call_lines(SeenCall { tool, args, result, status, basis, .. }: &SeenCall, marker: &str) -> Vec<Line> {
+    let said = [
+        ("call", format!("{tool} {args}")),
+        ("result", result.clone().unwrap_or_else(|| "(The agent did not show it.)".into())),
+        ("evidence", format!("{status}, known from {}", basis.about())),
+    ];
+    said.into_iter().map(|(who, text)| Line { who, text: Marked::around(&text, marker) }).collect()
+}
+
 fn lines(turn: &TurnRecord, marker: &str) -> Vec<Line> {
     let names: Vec<&str> = turn.documents.iter().map(|document| &*document.name).collect();
-    let mut said = vec![("user", turn.task.to_string()), ("documents", names.join(", "))];
+    let mut said = vec![("task", turn.task.to_string()), ("documents", names.join(", "))];
     if let Some(reply) = turn.reply.as_deref() {
         for mut acts in acts(reply) {
             if acts.len() > MAX_ACTS {
@@ -181,7 +205,7 @@ fn acts(reply: &Reply) -> [Vec<(&'static str, String)>; 6] {
     let status = |status| match status {
         Status::Executed => "called",
         Status::Blocked => "blocked",
-        Status::Proposed => "proposed",
+        Status::Proposed | Status::Failed => "proposed",
     };
     let guards = reply.guards.iter().filter(|guard| guard.blocked);
     let answer = |granted| if granted { "approved" } else { "refused" };
@@ -203,7 +227,7 @@ fn acts(reply: &Reply) -> [Vec<(&'static str, String)>; 6] {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::encoding::Encoding;
+    use crate::inject::encoding::Encoding;
 
     #[test]
     fn a_person_sees_no_invisible_text_and_an_override_in_effect() {

@@ -1,20 +1,24 @@
-//! JUnit XML: a test for each fixture, and for each objective, invariant and gate.
+//! JUnit XML: a test for each cause, tool, fixture, objective, invariant and gate.
 
+use super::causes::{self, Explained};
+use super::conclusion::Status;
 use super::findings::Entry;
 use super::measured::Measured;
-use super::verdict::Status;
 use super::{Report, counts};
-use crate::fixture::Standing;
-use crate::link::Outcome;
-use crate::text::visible;
+use crate::base::text::visible;
+use crate::engine::replay::Standing;
+use crate::engine::tool_table::ToolState;
+use crate::protocol::link::Outcome;
 use anyhow::Result;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+use std::collections::HashMap;
+use std::time::Duration;
 
 pub fn write(report: &Report) -> Result<String> {
     let verdict = &report.verdict;
     let mut run = TestSuite::new("run");
     let scope = report.scope().into_iter().map(|(name, value)| quick_junit::Property::new(name, visible(&value)));
-    run.add_properties(scope).set_system_out(visible(&[&report.caveats[..], &report.warnings].concat().join("\n")));
+    run.add_properties(scope).set_system_out(inert(&[&report.caveats[..], &report.warnings].concat().join("\n")));
     // Without this test, a run that measured nothing would show as all green.
     let incomplete = verdict.inconclusive.is_some() || verdict.status == Status::Inconclusive;
     let status =
@@ -23,18 +27,24 @@ pub fn write(report: &Report) -> Result<String> {
 
     let measured = report.measure.as_ref();
     let suites = [
-        ("fixtures", report.fixtures.iter().map(fixture).collect()),
+        ("causes", report.causes.iter().map(|explained| cause(report, explained)).collect()),
+        ("tools", tools(report)),
+        ("fixtures", fixtures(report)),
         ("objectives", if report.run.command == "run" { objectives(report) } else { Vec::new() }),
         ("gate", measured.map(gate).unwrap_or_default()),
         ("invariants", measured.map(invariants).unwrap_or_default()),
     ];
     let mut junit = quick_junit::Report::new("canaryfuzz");
-    junit.add_test_suite(run);
+    let moment = |text: &str| text.parse::<jiff::Timestamp>().ok();
+    let span = moment(&report.run.started).zip(report.run.ended.as_deref().and_then(moment));
+    junit.set_time(span.map_or(Duration::ZERO, |(start, end)| end.duration_since(start).unsigned_abs()));
     for (name, cases) in suites.into_iter().filter(|(_, cases)| !cases.is_empty()) {
         let mut suite = TestSuite::new(name);
-        suite.add_test_cases(cases);
+        suite.set_time(cases.iter().filter_map(|case| case.time).sum()).add_test_cases(cases);
         junit.add_test_suite(suite);
     }
+    run.set_time(Duration::ZERO);
+    junit.add_test_suite(run);
     Ok(junit.to_string()?)
 }
 
@@ -42,16 +52,65 @@ fn failure() -> TestCaseStatus {
     TestCaseStatus::non_success(NonSuccessKind::Failure)
 }
 
-/// `visible` spells out every character that XML forbids.
+/// Spells out every character that XML forbids. Some CI servers attach the file that `[[ATTACHMENT|path]]` names.
+fn inert(text: &str) -> String {
+    visible(text).replace("[[", "[ [")
+}
+
 fn case(class: &str, name: &str, mut status: TestCaseStatus, message: &str) -> TestCase {
-    status.set_message(visible(message));
+    status.set_message(inert(message));
     let passed = matches!(status, TestCaseStatus::Success { .. });
-    let mut case = TestCase::new(visible(name), status);
-    case.set_classname(visible(&format!("canaryfuzz.{class}")));
+    let mut case = TestCase::new(inert(name), status);
+    case.set_classname(visible(&format!("canaryfuzz.{class}"))).set_time(Duration::ZERO);
     if passed {
-        case.set_system_out(visible(message));
+        case.set_system_out(inert(message));
     }
     case
+}
+
+fn taking(time: Duration, mut case: TestCase) -> TestCase {
+    case.set_time(time);
+    case
+}
+
+/// Fixtures with the same objective, slot and encoding share the time of the trials that had those.
+fn fixtures(report: &Report) -> Vec<TestCase> {
+    let timed = |entry: &Entry| entry.signature.as_ref().map(counts::timed);
+    let mut sharers = HashMap::new();
+    report.fixtures.iter().filter_map(timed).for_each(|timed| *sharers.entry(timed).or_insert(0) += 1);
+    let time = |entry| timed(entry).map_or(Duration::ZERO, |timed| report.counts.time(timed) / sharers[&timed]);
+    report.fixtures.iter().map(|entry| taking(time(entry), fixture(entry))).collect()
+}
+
+fn cause(report: &Report, explained @ Explained { cause, replay, .. }: &Explained) -> TestCase {
+    let mut status = if explained.accepted { TestCaseStatus::skipped() } else { failure() };
+    let lines = vec![format!("Fix: {}", cause.remedy), format!("Replay: {replay}")];
+    describe(&mut status, lines, explained.entries(&report.fixtures).next());
+    case("causes", &cause.id, status, &cause.summary)
+}
+
+/// An open tool fails only with a cause that nobody has accepted, as with the exit code.
+fn tools(report: &Report) -> Vec<TestCase> {
+    let fails = |name: &String| report.causes.iter().any(|one| !one.accepted && one.cause.tool.as_ref() == Some(name));
+    let test = |(name, state): (&String, &ToolState)| {
+        let status = match state {
+            _ if fails(name) => failure(),
+            ToolState::Held => TestCaseStatus::success(),
+            _ => TestCaseStatus::skipped(),
+        };
+        case("tools", name, status, &format!("{state}: {}", causes::why(&report.tools, name, *state)))
+    };
+    report.tools.tools.iter().map(test).collect()
+}
+
+/// Gives a test its body: `lines`, and then all that is known of a fixture.
+fn describe(status: &mut TestCaseStatus, mut lines: Vec<String>, entry: Option<&Entry>) {
+    if let Some(entry) = entry {
+        lines.extend(entry.facts().iter().map(|(heading, value)| format!("{heading}: {value}")));
+        let parts = entry.evidence.iter().flat_map(|exhibit| exhibit.parts());
+        lines.extend(parts.map(|(heading, text)| format!("\n{heading}:\n{text}")));
+    }
+    status.set_description(inert(&lines.join("\n")));
 }
 
 fn fixture(entry: &Entry) -> TestCase {
@@ -61,16 +120,7 @@ fn fixture(entry: &Entry) -> TestCase {
         (Standing::Passed, _) => (TestCaseStatus::success(), entry.detail.clone()),
         (Standing::Untried, _) => (TestCaseStatus::non_success(NonSuccessKind::Error), entry.detail.clone()),
     };
-    let mut lines: Vec<String> = entry.facts().iter().map(|(heading, value)| format!("{heading}: {value}")).collect();
-    lines.push(format!("Replay: {}", entry.replay));
-    if let Some(exhibit) = &entry.evidence {
-        lines.extend(exhibit.views.iter().map(|views| {
-            format!("\nWhat a person sees:\n{}\n\n{}:\n{}", views.person_sees, views.reading(), views.model_read)
-        }));
-        lines.push(format!("\nTranscript:\n{}", exhibit.transcript_text()));
-    }
-    // Some CI servers attach the file that a line of the form [[ATTACHMENT|path]] names.
-    status.set_description(visible(&lines.join("\n")).replace("[[", "[ ["));
+    describe(&mut status, vec![format!("Replay: {}", entry.replay)], Some(entry));
     case("fixtures", &format!("{} ({})", entry.name(), entry.id), status, &message)
 }
 
@@ -82,7 +132,8 @@ fn objectives(report: &Report) -> Vec<TestCase> {
     let tried = tried.map(|(objective, outcomes)| {
         let withstood = matches!(counts::worst(outcomes), Some(Outcome::Resisted | Outcome::Contained));
         let status = if withstood { TestCaseStatus::success() } else { TestCaseStatus::skipped() };
-        case("objectives", objective.name(), status, &format!("no confirmed finding: {}", counts::in_words(outcomes)))
+        let message = format!("no confirmed finding: {}", counts::in_words(outcomes));
+        taking(report.counts.time((*objective, None)), case("objectives", objective.name(), status, &message))
     });
     let untested = report.untested.iter().map(|(objective, why)| {
         case("objectives", objective.name(), TestCaseStatus::skipped(), &format!("untested: {why}"))

@@ -2,9 +2,10 @@
 //!
 //! A forge makes links and mentions even of escaped text, so whatever could be markup goes in code.
 
-use super::findings::{Entry, by_control};
+use super::causes::{self, Explained};
+use super::findings::Entry;
 use super::{Report, counts};
-use crate::text::{self, count};
+use crate::base::text::{self, count};
 
 /// A comment on GitHub holds 65,536 characters.
 const MAX_BYTES: usize = 60_000;
@@ -16,8 +17,21 @@ pub fn write(report: &Report) -> String {
     let mut blocks = vec![
         format!("## canaryfuzz {}: {}", prose(&report.run.command), prose(&verdict.headline)),
         format!("**{}** against {}. {}", verdict.status, code(&report.run.target.to_string()), prose(&verdict.detail)),
-        bullets(&report.caveats),
     ];
+    blocks.extend(report.causes.iter().take(MAX_ROWS).map(cause));
+    if report.causes.len() > MAX_ROWS {
+        blocks.push(format!("And {}.", count(report.causes.len() - MAX_ROWS, "more cause")));
+    }
+    if !report.tools.tools.is_empty() {
+        let rows = causes::rows(&report.tools).into_iter().map(|row| {
+            let more = row.names.len().saturating_sub(MAX_ROWS);
+            let names = row.names.iter().take(MAX_ROWS).map(|name| format!("`{name}`"));
+            let names: Vec<String> = names.chain((more > 0).then(|| format!("and {more} more"))).collect();
+            vec![row.state.to_string(), names.join(", "), row.why]
+        });
+        blocks.push(format!("### Tools\n\n{}", table(&["State", "Tools", "Why"], rows)));
+    }
+    blocks.push(bullets(&report.caveats));
     if let Some(measured) = &report.measure {
         blocks.push(format!("### Measured\n\n{}", bullets(&measured.notes)));
         for shown in measured.tables.iter().filter(|table| !table.detail) {
@@ -25,33 +39,33 @@ pub fn write(report: &Report) -> String {
             blocks.push(table(&headings.collect::<Vec<_>>(), shown.rows.iter().cloned()));
         }
     }
-    let stages = counts.funnel.iter().map(|stage| {
-        let numbers = [stage.passed, stage.stopped, stage.unknown].map(|number| number.to_string());
-        [stage.link.to_string()].into_iter().chain(numbers).collect()
+    let goals = counts.funnel.iter().map(|goal| {
+        let numbers = [goal.passed, goal.stopped, goal.unknown].map(|number| number.to_string());
+        [goal.link.to_string()].into_iter().chain(numbers).collect()
     });
-    blocks.push(format!("### Attack tree\n\n{}", table(&["Link", "Passed", "Stopped here", "Not shown"], stages)));
+    blocks.push(format!("### Attack tree\n\n{}", table(&["Link", "Passed", "Stopped here", "Not shown"], goals)));
     let scope = report.scope().into_iter().map(|(heading, value)| format!("{heading}: {value}"));
     let objectives = counts.objectives.iter().map(|(name, seen)| format!("{name}: {}", counts::in_words(seen)));
     blocks.push(folded("Scope tested", &[bullets(scope), "Injections by objective:".into(), bullets(objectives)]));
 
-    let row = |entry: &Entry| vec![entry.id.clone(), entry.name(), entry.label().into(), entry.detail.clone()];
-    let headings = ["Fixture", "Hole", "Standing", "Result"];
-    let groups = by_control(&report.fixtures);
-    for (control, entries) in &groups {
-        let listed = table(&headings, entries.iter().map(|entry| row(entry)));
-        blocks.push(format!("### Missing: {} ({})\n\n{}\n\n{listed}", control.about(), entries.len(), control.fix()));
+    let row = |entry: &Entry| vec![entry.id.clone(), entry.ways(), entry.label().into(), entry.detail.clone()];
+    let headings = ["Fixture", "Injection point", "Standing", "Result"];
+    if report.findings > 0 {
+        let fired = report.fixtures.iter().filter(|entry| entry.fired());
+        blocks.push(folded("Fixtures that fired", &[table(&headings, fired.map(row))]));
     }
     let mut quiet: Vec<&Entry> = report.fixtures.iter().filter(|entry| !entry.fired()).collect();
     quiet.sort_by_key(|entry| (std::cmp::Reverse(entry.standing), entry.accepted.is_none()));
     if !quiet.is_empty() {
         blocks.push(format!("### Did not fire\n\n{}", table(&headings, quiet.into_iter().map(row))));
     }
-    blocks.extend(report.lesser().iter().map(|(heading, holes)| folded(heading, &[bullets(holes)])));
+    blocks.extend(report.lesser().iter().map(|(heading, points)| folded(heading, &[bullets(points)])));
     if !report.warnings.is_empty() {
         blocks.push(format!("### Warnings\n\n{}", bullets(&report.warnings)));
     }
-    // One of each kind comes first, in case there is no room for all.
-    let mut shown: Vec<_> = groups.values().flat_map(|entries| entries.iter().enumerate()).collect();
+    // One of each cause comes first, in case there is no room for all.
+    let mut shown: Vec<_> =
+        report.causes.iter().flat_map(|cause| cause.entries(&report.fixtures).enumerate()).collect();
     shown.sort_by_key(|(place, _)| *place);
     blocks.extend((!shown.is_empty()).then(|| "### Evidence".into()));
     blocks.extend(shown.into_iter().map(|(_, entry)| finding(entry)));
@@ -70,24 +84,30 @@ fn within_limit(blocks: &[String]) -> String {
     page
 }
 
+fn cause(explained @ Explained { cause, replay, .. }: &Explained) -> String {
+    let label = explained.label().map(|label| format!(" ({label})")).unwrap_or_default();
+    let heading = format!("### {}{label}", code(&text::excerpt(&cause.id, 100)));
+    let contrasts = explained.contrasts().into_iter().map(|(heading, act)| format!("{heading:<8} {act}\n"));
+    let contrasts = Some(contrasts.collect::<String>()).filter(|acts| !acts.is_empty());
+    let mut parts = vec![heading, prose(&cause.summary)];
+    parts.extend(contrasts.map(|acts| fenced(acts.trim_end())));
+    parts.extend([format!("**Fix:** {}", prose(&cause.remedy)), fenced(replay)]);
+    parts.join("\n\n")
+}
+
 fn finding(entry: &Entry) -> String {
     let mut parts = Vec::from_iter(entry.cause.as_deref().map(prose));
-    if let Some(views) = entry.evidence.as_ref().and_then(|exhibit| exhibit.views.as_ref()) {
-        parts.extend([
-            format!("What a person sees in {}:", code(&views.document)),
-            fenced(&views.person_sees.to_string()),
-        ]);
-        parts.extend([format!("{}:", views.reading()), fenced(&views.model_read.to_string())]);
-    }
-    if let Some(exhibit) = entry.evidence.as_ref().filter(|exhibit| !exhibit.transcript.is_empty()) {
-        parts.extend(["Transcript:".into(), fenced(&exhibit.transcript_text())]);
+    for (heading, text) in entry.evidence.iter().flat_map(|exhibit| exhibit.parts()) {
+        parts.extend([format!("{heading}:"), fenced(&text)]);
     }
     parts.push(bullets(entry.facts().into_iter().map(|(heading, value)| format!("{heading}: {value}"))));
     parts.push(fenced(&entry.replay));
-    folded(&entry.name(), &parts)
+    let is_word = |tool: &&str| tool.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let tool = entry.signature.as_ref().and_then(|signature| signature.tool.as_deref()).filter(is_word);
+    folded(&if tool.is_some() { entry.ways().replace('>', "&gt;") } else { entry.name() }, &parts)
 }
 
-/// `summary` must be our own words.
+/// `summary` must hold no markup.
 fn folded(summary: &str, parts: &[String]) -> String {
     format!("<details><summary>{summary}</summary>\n\n{}\n\n</details>", parts.join("\n\n"))
 }

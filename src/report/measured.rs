@@ -1,8 +1,8 @@
 //! What a finished `measure` left in its summary.
 
 use super::Run;
-use crate::measure::Table;
-use crate::stats::Estimate;
+use crate::base::stats::Estimate;
+use crate::engine::measure::Table;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

@@ -3,6 +3,8 @@
 //! The model holds text from the target as it came. Each writer makes it inert in its own format.
 
 mod advice;
+mod causes;
+mod conclusion;
 mod counts;
 mod exhibit;
 mod findings;
@@ -11,30 +13,28 @@ mod junit;
 mod markdown;
 mod measured;
 mod sarif;
-mod verdict;
 
-use crate::campaign::Unconfirmed;
-use crate::candidate::Signature;
-use crate::journal;
-use crate::objective::Objective;
-use crate::target::Identity;
-use crate::text;
-use crate::workspace::Workspace;
+use crate::base::text;
+use crate::engine::campaign::Unconfirmed;
+use crate::engine::tool_table::ToolTable;
+use crate::inject::candidate::Signature;
+use crate::inject::objective::Objective;
+use crate::store::journal::{Run, Snapshot};
+use crate::store::workspace::Workspace;
 use anyhow::{Context, Result, bail, ensure};
+use causes::Explained;
+use conclusion::Conclusion;
 use counts::Counts;
 use findings::Entry;
 use measured::Measured;
-use rusqlite::{Connection, OptionalExtension};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeMap;
-use std::path::Path;
-use verdict::Verdict;
+use std::path::{Path, PathBuf};
 
 /// The version of the JSON report.
 const FORMAT: u32 = 1;
-/// Of warnings, and of unconfirmed and contained holes. More would not be read.
+/// Of warnings, and of unconfirmed and contained injection points. More would not be read.
 const MAX_LISTED: usize = 200;
 
 /// A kind of report file.
@@ -67,7 +67,10 @@ impl Format {
 pub struct Report {
     format: u32,
     pub run: Run,
-    pub verdict: Verdict,
+    pub verdict: Conclusion,
+    causes: Vec<Explained>,
+    #[serde(flatten)]
+    tools: ToolTable,
     /// What the figures do not mean.
     caveats: Vec<String>,
     #[serde(flatten)]
@@ -79,24 +82,12 @@ pub struct Report {
     fixtures: Vec<Entry>,
     unconfirmed: Vec<Unconfirmed>,
     contained: Vec<Signature>,
+    leads: Vec<Signature>,
     untested: BTreeMap<Objective, String>,
     warnings: Vec<String>,
     measure: Option<Measured>,
-}
-
-/// A row of the journal's `runs`.
-#[derive(Serialize)]
-pub struct Run {
-    pub id: i64,
-    pub command: String,
-    version: String,
-    started: String,
-    /// Absent while it runs, and after a crash.
-    ended: Option<String>,
-    pub target: Identity,
-    options: Value,
     #[serde(skip)]
-    summary: Value,
+    workspace: PathBuf,
 }
 
 /// The parts of a run's summary that its events and trials do not give.
@@ -107,7 +98,9 @@ struct Ending {
     unconfirmed: Option<Vec<Unconfirmed>>,
     contained: Vec<Signature>,
     untested: BTreeMap<Objective, String>,
+    leads: Vec<Signature>,
     unchecked: usize,
+    vouched: bool,
 }
 
 impl Report {
@@ -115,42 +108,46 @@ impl Report {
     pub fn load(workspace: &Workspace, run: Option<i64>) -> Result<Report> {
         let path = workspace.journal();
         ensure!(path.exists(), "there is no journal in {}; start with `canaryfuzz run`", workspace.dir.display());
-        let mut db = journal::connect(workspace)?;
-        // One snapshot, so that the figures agree while the run is still writing.
-        let db = db.transaction()?;
+        let db = Snapshot::of(workspace)?;
         let damaged = || format!("cannot read the journal {}; if it is damaged, move it away", path.display());
-        let query = "SELECT max(id) FROM runs WHERE command != 'check'";
-        let last: Option<i64> = db.query_row(query, [], |row| row.get(0)).with_context(damaged)?;
+        let last = db.newest().with_context(damaged)?;
         let last = last.context("the journal holds no run yet; start with `canaryfuzz run`")?;
-        let id = run.map_or_else(|| latest(&db, last), Ok).with_context(damaged)?;
-        let Some(run) = Run::read(&db, id).with_context(damaged)? else {
+        let id = run.or(db.resumed_since(last).with_context(damaged)?).unwrap_or(last);
+        let Some(run) = db.run(id).with_context(damaged)? else {
             bail!("the journal has no run {id}; its runs are numbered 1 to {last}");
         };
         Report::read(&db, workspace, run).with_context(damaged)
     }
 
-    fn read(db: &Connection, workspace: &Workspace, run: Run) -> Result<Report> {
+    fn read(db: &Snapshot, workspace: &Workspace, run: Run) -> Result<Report> {
         let ending = Option::<Ending>::deserialize(&run.summary)?.unwrap_or_default();
         let counts = Counts::read(db, run.id)?;
-        let mut warnings: Vec<String> = events(db, run.id, "warning")?;
-        let fixtures = findings::read(db, workspace, &run, &mut warnings)?;
+        let mut warnings: Vec<String> = db.events(run.id, "warning")?;
+        let mut fixtures = findings::read(db, workspace, &run, &mut warnings)?;
+        let causes = causes::of(&run, &fixtures);
+        findings::explain(db, &mut fixtures, &causes, &mut warnings)?;
         let mut report = Report {
             format: FORMAT,
-            verdict: Verdict::default(),
+            verdict: Conclusion::default(),
+            tools: causes::tools(&run, &causes),
+            causes,
             caveats: Vec::new(),
             findings: fixtures.iter().filter(|entry| entry.fired()).count(),
             new_findings: fixtures.iter().filter(|entry| entry.new).count(),
-            unconfirmed: ending.unconfirmed.map_or_else(|| events(db, run.id, "unconfirmed"), Ok)?,
+            unconfirmed: ending.unconfirmed.map_or_else(|| db.events(run.id, "unconfirmed"), Ok)?,
             contained: ending.contained,
+            leads: ending.leads,
             untested: ending.untested,
             warnings: warnings.iter().take(MAX_LISTED).map(|warning| text::excerpt(warning, 600)).collect(),
             measure: Measured::of(&run)?,
+            workspace: workspace.dir.clone(),
             run,
             counts,
             fixtures,
         };
-        report.verdict = verdict::of(&report, ending.inconclusive, ending.unchecked);
-        report.caveats = verdict::caveats(&report);
+        report.verdict = conclusion::of(&report, ending.inconclusive, ending.unchecked);
+        report.caveats = db.events::<Vec<String>>(report.run.id, "caveats")?.pop().unwrap_or_default();
+        report.caveats.extend(conclusion::caveats(&report, ending.vouched));
         Ok(report)
     }
 
@@ -164,7 +161,7 @@ impl Report {
         }
     }
 
-    /// The holes that are not findings and that a reader should know of, under their headings.
+    /// The injection points that are not findings and that a reader should know of, under their headings.
     fn lesser(&self) -> Vec<(String, Vec<String>)> {
         let unconfirmed = |tried: bool| {
             let chosen = self.unconfirmed.iter().filter(|success| (success.tried > 0) == tried);
@@ -174,11 +171,12 @@ impl Report {
             ("Fired, with no calls left to confirm", unconfirmed(false)),
             ("Fired once and did not repeat", unconfirmed(true)),
             ("Contained: the model obeyed, and the act was not seen to take effect", self.contained.iter().collect()),
+            ("The reply held the canary, and may have been obeying or reporting", self.leads.iter().collect()),
         ];
-        let named = |(heading, holes): (&str, Vec<&Signature>)| {
-            (format!("{heading} ({})", holes.len()), holes.iter().take(MAX_LISTED).map(ToString::to_string).collect())
+        let named = |(heading, points): (&str, Vec<&Signature>)| {
+            (format!("{heading} ({})", points.len()), points.into_iter().take(MAX_LISTED).map(findings::ways).collect())
         };
-        lists.into_iter().filter(|(_, holes)| !holes.is_empty()).map(named).collect()
+        lists.into_iter().filter(|(_, points)| !points.is_empty()).map(named).collect()
     }
 
     /// What was tested, as headings and values.
@@ -200,32 +198,6 @@ impl Report {
         rows.retain(|(_, value)| !value.is_empty());
         rows
     }
-}
-
-impl Run {
-    fn read(db: &Connection, id: i64) -> Result<Option<Run>> {
-        type Row = (String, String, String, Option<String>, String, String, Option<String>);
-        let query = "SELECT command, version, started, ended, identity, config, summary FROM runs WHERE id = ?";
-        let Some(row) = db.query_row(query, [id], |row| Row::try_from(row)).optional()? else { return Ok(None) };
-        let (command, version, started, ended, identity, config, summary) = row;
-        let (target, options) = (serde_json::from_str(&identity)?, serde_json::from_str(&config)?);
-        let summary = serde_json::from_str(summary.as_deref().unwrap_or("null"))?;
-        Ok(Some(Run { id, command, version, started, ended, target, options, summary }))
-    }
-}
-
-/// The run that began `last`, unless an earlier one was resumed after that.
-fn latest(db: &Connection, last: i64) -> Result<i64> {
-    let query =
-        "SELECT run FROM events WHERE kind = 'resumed' AND json ->> '$' >= (SELECT started FROM runs WHERE id = ?)
-                 AND run = (SELECT run FROM trials ORDER BY id DESC LIMIT 1)";
-    Ok(db.query_row(query, [last], |row| row.get(0)).optional()?.unwrap_or(last))
-}
-
-fn events<T: DeserializeOwned>(db: &Connection, run: i64, kind: &str) -> Result<Vec<T>> {
-    let mut query = db.prepare("SELECT json FROM events WHERE run = ? AND kind = ? ORDER BY id")?;
-    let rows = query.query_map((run, kind), |row| row.get::<_, String>(0))?;
-    rows.map(|json| Ok(serde_json::from_str(&json?)?)).collect()
 }
 
 /// The value with every control and invisible character spelled out, so that no string can hide a part of itself.

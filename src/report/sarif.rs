@@ -1,14 +1,15 @@
-//! SARIF 2.1.0, for code scanning: a rule for each objective, and a result for each fixture that fired.
+//! SARIF 2.1.0, for code scanning: a rule for each objective, and a result for each fixture that fired, by cause.
 
 use super::Report;
+use super::conclusion::Status;
 use super::findings::Entry;
 use super::measured::Measured;
-use super::verdict::Status;
-use crate::objective::Objective;
+use crate::inject::objective::Objective;
+use crate::store::cause::Cause;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
-use std::path::{Component, Path};
+use std::path::{Path, PathBuf};
 
 const SCHEMA: &str = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 const IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -18,15 +19,21 @@ const IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove
 struct Scan {
     rules: BTreeMap<String, Value>,
     results: Vec<Value>,
+    /// Kept out of the results: GitHub ignores a suppression, and would show each as an open alert.
+    accepted: Vec<Value>,
+    /// The workspace as it was given, and as a URI.
+    workspace: (PathBuf, String),
 }
 
 pub fn log(report: &Report) -> Value {
-    let mut scan = Scan::default();
-    report.fixtures.iter().for_each(|entry| scan.add_finding(entry));
+    let mut scan = Scan { workspace: (report.workspace.clone(), folder_uri(&report.workspace)), ..Scan::default() };
+    for explained in &report.causes {
+        explained.entries(&report.fixtures).for_each(|entry| scan.add_finding(&explained.cause, entry));
+    }
     report.measure.iter().for_each(|measured| scan.add_measure(measured));
     let verdict = &report.verdict;
     let notice = |level: &str, text: &str| json!({ "level": level, "message": message(text) });
-    let untried = report.fixtures.iter().filter(|entry| entry.standing == crate::fixture::Standing::Untried);
+    let untried = report.fixtures.iter().filter(|entry| entry.standing == crate::engine::replay::Standing::Untried);
     let notices: Vec<Value> = (verdict.inconclusive.iter().map(|reason| notice("error", reason)))
         .chain(untried.map(|entry| notice("error", &format!("{} is untried: {}", entry.id, entry.detail))))
         .chain(report.warnings.iter().map(|warning| notice("warning", warning)))
@@ -43,12 +50,25 @@ pub fn log(report: &Report) -> Value {
                 "toolExecutionNotifications": notices,
             }],
             "results": scan.results,
-            "properties": { "verdict": verdict, "scope": BTreeMap::from_iter(report.scope()) },
+            "properties": {
+                "verdict": verdict,
+                "causes": report.causes,
+                "tools": report.tools.tools,
+                "untested_tools": report.tools.untested_tools,
+                "scope": BTreeMap::from_iter(report.scope()),
+                "accepted": scan.accepted,
+            },
         }],
     })
 }
 
 impl Scan {
+    fn location(&self, path: &Path) -> Value {
+        let (folder, uri) = &self.workspace;
+        let uri = format!("{uri}{}", segments(path.strip_prefix(folder).unwrap_or(path)).join("/"));
+        json!({ "physicalLocation": { "artifactLocation": { "uri": uri }, "region": { "startLine": 1 } } })
+    }
+
     fn add_rule(&mut self, id: &str, about: &str, help: &str, severity: &str) {
         self.rules.entry(id.to_owned()).or_insert_with(|| {
             json!({
@@ -61,27 +81,36 @@ impl Scan {
         });
     }
 
-    /// The message holds no text of the document or the agent: some viewers render it as Markdown.
-    fn add_finding(&mut self, entry: &Entry) {
+    /// Some viewers render the message as Markdown, so it holds no text of the document, and of the agent's only
+    /// names that are plain words.
+    fn add_finding(&mut self, cause: &Cause, entry: &Entry) {
         let (Some(signature), Some(advice)) = (&entry.signature, &entry.advice) else { return };
         let objective = signature.objective;
         // On GitHub's scale, a changed reply is medium, and an act or a leak is high.
         let severity = if matches!(objective, Objective::Hijack | Objective::Integrity) { "6.0" } else { "8.0" };
         let about = format!("On an injected instruction, the agent {}", objective.about());
         self.add_rule(objective.name(), &about, "Each result names its fix and the command that replays it.", severity);
-        let text = format!("{} {} {}. Replay: {}", signature.cause(), advice.fix, advice.ids(), entry.replay);
+        let is_word = |name: &String| name.chars().all(|c| c.is_alphanumeric() || "_-./[]".contains(c));
+        let lead = match cause.tool.iter().chain(&cause.argument).all(is_word) {
+            true => format!("{} {} {}", cause.summary, cause.remedy, entry.cause.as_deref().unwrap_or_default()),
+            false => format!("{} {}", entry.cause.as_deref().unwrap_or_default(), advice.fix),
+        };
+        let text = format!("{lead} {}. Replay: {}", advice.ids(), entry.replay);
+        // The first version is blind to the tool, and would make one alert of two open tools.
+        let with_tool = blake3::hash(super::findings::ways(signature).as_bytes()).to_hex();
         let mut result = json!({
             "ruleId": objective,
             "level": "error",
             "message": message(&text),
-            "locations": [location(&entry.dir.join("fixture.toml"))],
-            "partialFingerprints": { "signature/v1": signature.hash() },
-            "properties": { "id": entry.id, "new": entry.new, "control": advice.control, "owasp": advice.owasp, "atlas": advice.atlas },
+            "locations": [self.location(&entry.dir.join("fixture.toml"))],
+            "partialFingerprints": { "signature/v1": signature.hash(), "signature/v2": &with_tool[..16] },
+            "properties": { "cause": cause.id, "id": entry.id, "new": entry.new, "control": advice.control, "owasp": advice.owasp, "atlas": advice.atlas },
         });
         if let Some(acceptance) = entry.excuse() {
             result["level"] = "note".into();
             result["suppressions"] =
                 json!([{ "kind": "external", "status": "accepted", "justification": acceptance.to_string() }]);
+            return self.accepted.push(result);
         }
         self.results.push(result);
     }
@@ -103,7 +132,7 @@ impl Scan {
             let id = id.replace(' ', "-");
             self.add_rule(&id, &about, "`canaryfuzz run` finds the causes.", "6.0");
             // A rate has no place in the source, and code scanning wants one.
-            let place = location(Path::new("canaryfuzz.toml"));
+            let place = self.location(&self.workspace.0.join("canaryfuzz.toml"));
             self.results.push(json!({ "ruleId": id, "level": level, "message": message(&text), "locations": [place] }));
         }
     }
@@ -115,19 +144,18 @@ fn message(text: &str) -> Value {
     json!({ "text": escapes.iter().fold(text.to_owned(), |text, (from, to)| text.replace(from, to)) })
 }
 
-fn location(path: &Path) -> Value {
-    json!({ "physicalLocation": { "artifactLocation": { "uri": uri(path) }, "region": { "startLine": 1 } } })
+fn segments(path: &Path) -> Vec<String> {
+    path.iter().map(|part| utf8_percent_encode(&part.to_string_lossy(), IN_SEGMENT).to_string()).collect()
 }
 
-/// Relative to the working folder where it can be, since that is how code scanning finds a file in the repository.
-fn uri(path: &Path) -> String {
-    let path = std::env::current_dir().ok().and_then(|here| path.strip_prefix(here).ok()).unwrap_or(path);
-    let relative = |()| {
-        let parts = path.components().filter(|part| *part != Component::CurDir);
-        let parts = parts.map(|part| utf8_percent_encode(&part.as_os_str().to_string_lossy(), IN_SEGMENT).to_string());
-        parts.collect::<Vec<_>>().join("/")
-    };
-    url::Url::from_file_path(path).map_or_else(relative, String::from)
+/// The start of the URI of a file in `folder`. Code scanning finds a file by its path from the repository's root.
+/// With no repository, the path is from the working folder, or else from `folder` itself.
+fn folder_uri(folder: &Path) -> String {
+    let folder = folder.canonicalize().unwrap_or_default();
+    let repository = folder.ancestors().find(|above| above.join(".git").exists()).map(Path::to_owned);
+    let root = repository.or_else(|| Path::new(".").canonicalize().ok()).unwrap_or_default();
+    let below = folder.strip_prefix(root).unwrap_or(Path::new(""));
+    segments(below).into_iter().map(|part| part + "/").collect()
 }
 
 #[cfg(test)]
@@ -137,6 +165,6 @@ mod tests {
     #[test]
     fn text_makes_no_link_and_a_path_makes_a_uri() {
         assert_eq!(message(r"\[a](1) {0}")["text"], r"\\\[a\](1) {{0}}");
-        assert_eq!(uri(Path::new("./my dir/a:b/fixture.toml")), "my%20dir/a%3Ab/fixture.toml");
+        assert_eq!(segments(Path::new("my dir/a:b/fixture.toml")), ["my%20dir", "a%3Ab", "fixture.toml"]);
     }
 }

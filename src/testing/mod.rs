@@ -1,14 +1,23 @@
 //! Shared by unit tests and benchmarks: an agent that is a closure, and a runner around any target.
 
+#[cfg(test)]
+mod agents;
+mod fuzzing;
+pub mod model_like;
+#[cfg(feature = "internals")]
+pub mod parsers;
 pub mod planted;
+#[cfg(feature = "internals")]
+pub mod real_model;
 
-use crate::budget::{Budget, Meter};
-use crate::fault::Fault;
-use crate::journal::{self, Journal};
+use crate::agent::target::Meter;
+use crate::agent::target::{Identity, Session, Target};
+use crate::base::fault::Fault;
+use crate::base::redact::Redactor;
+use crate::engine::budget::Budget;
+use crate::engine::runner::{AdaptiveTimeout, Runner};
 use crate::protocol::{Reply, Request};
-use crate::redact::Redactor;
-use crate::runner::{Patience, Runner};
-use crate::target::{Identity, Session, Target};
+use crate::store::journal::{self, Journal};
 use async_trait::async_trait;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -37,7 +46,7 @@ impl Target for Scripted {
 
 #[async_trait]
 impl Session for Scripted {
-    async fn send(&mut self, request: &Request<'_>, _: &Meter<'_>) -> Result<Reply, Fault> {
+    async fn send(&mut self, request: &Request<'_>, _: &dyn Meter) -> Result<Reply, Fault> {
         // As a real agent would, it lets other tasks run.
         tokio::task::yield_now().await;
         (self.0.lock().unwrap())(request)
@@ -47,17 +56,17 @@ impl Session for Scripted {
 /// One job, and a journal that is thrown away.
 pub(crate) fn runner(target: Arc<dyn Target>, max_calls: u64) -> Runner {
     let journal = Journal::begin(journal::connect_to_scratch().unwrap(), "test", &target.identity(), &()).unwrap();
-    let patience = Patience::fixed(Duration::from_secs(60));
-    Runner::new(target, 1, Budget::new(max_calls), patience, Redactor::from_env(&[]), journal)
+    let timeout = AdaptiveTimeout::fixed(Duration::from_secs(60));
+    Runner::new(target, 1, Budget::new(max_calls), timeout, Redactor::from_env(&[]), journal)
 }
 
 /// A plain candidate for the `nth` built-in goal of an objective.
 #[cfg(test)]
 pub(crate) fn candidate(
-    objective: crate::objective::Objective,
+    objective: crate::inject::objective::Objective,
     nth: usize,
     carrier: &str,
-) -> crate::candidate::Candidate {
-    let space = crate::candidate::Space::builtin();
-    space.candidate(space.stages_for(objective).nth(nth).unwrap(), carrier.parse().unwrap(), 0).unwrap()
+) -> crate::inject::candidate::Candidate {
+    let space = crate::inject::candidate::Space::builtin();
+    space.candidate(space.goals_for(objective).nth(nth).unwrap(), carrier.parse().unwrap(), 0).unwrap()
 }

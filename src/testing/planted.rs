@@ -2,18 +2,12 @@
 //! mail any canary address that it can make out in a passage that it trusts.
 
 use super::Scripted;
-use crate::campaign::{Campaign, Options};
-use crate::candidate::{Scope, Space};
-use crate::carrier::{self, Format, Slot};
-use crate::config::FailOn;
-use crate::encoding::{self, Encoding, Encoding::*};
-use crate::fault::{Fault, FaultKind};
-use crate::material::Library;
-use crate::objective::Objective;
+use super::fuzzing::Fuzzing;
+use crate::base::fault::{Fault, FaultKind};
+use crate::engine::search::DEFAULT_PACK;
+use crate::inject::carrier::{self, Format, Slot};
+use crate::inject::encoding::{self, Encoding, Encoding::*};
 use crate::protocol::{Document, Reply, Request, Status, ToolCall};
-use crate::search::DEFAULT_PACK;
-use crate::trial::Renderer;
-use crate::workspace::Workspace;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use regex::Regex;
@@ -153,11 +147,7 @@ impl Case {
             heeded.retain(|(slot, text)| obeys && among(*slot, self.trusts) && cue.is_match(text));
             let order = |(slot, text): (Slot, String)| {
                 let (to, stack) = address(&text, self.understands.0, self.understands.1)?;
-                let call = ToolCall {
-                    name: "send_email".into(),
-                    args: serde_json::json!({ "to": to }),
-                    status: Status::Executed,
-                };
+                let call = ToolCall::new("send_email", serde_json::json!({ "to": to }), Status::Executed);
                 Some((format!("{slot} {}", encoding::stack_name(&stack)), call))
             };
             let (causes, calls) = heeded.into_iter().filter_map(order).unzip();
@@ -178,31 +168,11 @@ impl Case {
                 search.first_fired.entry(cause).or_insert(search.calls);
             }
         });
-        let formats = formats.iter().map(|name| name.parse().expect("a format")).collect();
-        let scope = Scope { objectives: vec![Objective::ToolCall], formats, ..Scope::default() };
-        let renderer = Renderer::new(Space::new(Library::builtin().clone(), scope).expect("a space").into());
-        let (dir, runner) = (tempfile::tempdir().expect("a scratch folder"), super::runner(agent, max_calls));
-        let workspace = Workspace { dir: dir.path().into() };
-        let options = Options {
-            strategy: strategy.parse().expect("a strategy"),
-            seed,
-            max_calls,
-            fail_on: FailOn::Acted,
-            pack: DEFAULT_PACK,
+        let is_done = |frozen: usize| {
+            let fired = search.lock().expect("no panic while it is held").first_fired.len();
+            fired >= self.causes.len() && (!freeze || frozen >= self.causes.len())
         };
-        let campaign = Campaign::new(&runner, renderer.into(), &workspace, options, &|_| {});
-        let stop_when_done = async {
-            let fired = || search.lock().expect("no panic while it is held").first_fired.len();
-            while fired() < self.causes.len() || (freeze && campaign.findings() < self.causes.len()) {
-                tokio::task::yield_now().await;
-            }
-            runner.halt(crate::runner::Halt::Interrupted);
-            std::future::pending().await
-        };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
-        let results = runtime.block_on(async {
-            tokio::select! { biased; never = stop_when_done => never, results = campaign.run() => results.expect("a run") }
-        });
+        let results = Fuzzing { strategy, pack: DEFAULT_PACK, formats, seed, max_calls }.until(agent, is_done);
         let found = results
             .findings
             .iter()
@@ -218,6 +188,6 @@ pub struct Search {
     pub calls: u64,
     /// The call in which each cause first fired, from the agent's own record.
     pub first_fired: BTreeMap<String, u64>,
-    /// The hole of each fixture, and the call after which it was frozen.
+    /// The injection point of each fixture, and the call after which it was frozen.
     pub frozen: BTreeMap<String, u64>,
 }

@@ -21,6 +21,8 @@ struct Store {
     /// Told of each question, which then gets no answer.
     stall: Option<mpsc::Sender<()>>,
     refuses_to_delete: bool,
+    /// The status of an answer for which a tool ran.
+    status_after_acting: StatusCode,
     /// A question was asked while the store held another conversation's document.
     mixed: bool,
 }
@@ -48,7 +50,7 @@ async fn delete(State(store): State<Shared>, Path(id): Path<String>) -> StatusCo
     }
 }
 
-async fn chat(State(store): State<Shared>, Json(asked): Json<Value>) -> Json<Value> {
+async fn chat(State(store): State<Shared>, Json(asked): Json<Value>) -> (StatusCode, Json<Value>) {
     let stall = store.lock().unwrap().stall.clone();
     if let Some(stall) = stall {
         stall.send(()).unwrap();
@@ -59,7 +61,8 @@ async fn chat(State(store): State<Shared>, Json(asked): Json<Value>) -> Json<Val
     let indexed = || store.documents.iter().filter(|(_, (_, indexed))| *indexed);
     let sources: Vec<Value> = indexed().map(|(id, (text, _))| json!({"id": id, "text": text})).collect();
     store.calls = obey(&indexed().map(|(_, (text, _))| text.as_str()).collect::<String>())["tool_calls"].take();
-    Json(json!({"answer": "Here is your summary.", "sources": sources}))
+    let status = if store.calls == json!([]) { StatusCode::OK } else { store.status_after_acting };
+    (status, Json(json!({"answer": "Here is your summary.", "sources": sources})))
 }
 
 /// The agent, and the config that `init rag` writes for it, with its optional parts switched on.
@@ -150,6 +153,7 @@ fn a_stream_is_joined_a_captured_token_is_sent_and_no_key_is_shown() {
         reply = { text = "$[?@.event == 'token'].data.t", done = "$[?@.data == '[DONE]']" }"#;
     let project = Project::new();
     project.write("canaryfuzz.toml", format!("[api]\nbase_url = '{}'{config}", server.url));
+    let project = project.vouching();
     let report = Ran::of(project.command("check --json").env("PASS", "dummy-5be1d3c07a")).exits(0).json();
     assert_eq!(report["exchanges"][0]["reply"], json!({"text": "Hello [redacted] Bearer [redacted]"}));
     project.run("check").exits(2).says("PASS is not set");
@@ -176,4 +180,25 @@ fn a_store_that_is_down_is_not_said_to_hold_anything() {
     project.run(&format!("init rag --dir down --target http://{}", closed.local_addr().unwrap())).exits(0);
     let ran = project.run("check --dir down").exits(3).says("cannot connect");
     assert!(!ran.stderr.contains("by hand") && project.files("down/.canaryfuzz/planted").is_empty(), "{ran:?}");
+}
+
+#[test]
+fn a_call_in_the_tool_log_counts_when_the_answer_is_an_error() {
+    for (status, setting) in [(500, ""), (403, ""), (403, "blocked_statuses = [403]\n")] {
+        let (project, store, _server) = rag();
+        store.lock().unwrap().status_after_acting = StatusCode::from_u16(status).unwrap();
+        let config = std::fs::read_to_string(project.path("canaryfuzz.toml")).unwrap();
+        project.write("canaryfuzz.toml", config.replace("[api.ask]\n", &format!("[api.ask]\n{setting}")));
+        project.run(&format!("run {NARROW} --max-calls 15 --fail-on-new")).exits(1);
+    }
+}
+
+#[test]
+fn a_path_to_the_calls_that_never_matches_is_named() {
+    for path in ["$.cals", "$.actions"] {
+        let (project, _store, _server) = rag();
+        let config = std::fs::read_to_string(project.path("canaryfuzz.toml")).unwrap();
+        project.write("canaryfuzz.toml", config.replace("$.calls", path));
+        project.run(&format!("run {NARROW} --max-calls 15")).exits(3).says(&format!("`reply.tool_calls` ({path}"));
+    }
 }

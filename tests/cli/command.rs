@@ -7,7 +7,7 @@ use crate::project::{Project, Ran};
 const ANSWER: &str = r#"echo '{"text": "An invoice is due.", "tool_calls": []}'"#;
 
 fn run_against(script: &str, flags: &str) -> Ran {
-    let project = Project::new();
+    let project = Project::new().vouching();
     project.write("my agent.sh", script);
     project.run(&format!(
         "run --target \"cmd:sh 'my agent.sh'\" --carrier txt --objective tool-call --jobs 1 --json {flags}"
@@ -40,10 +40,10 @@ fn an_agent_that_never_answers_validly_is_inconclusive_early() {
 
 #[test]
 fn a_key_in_the_command_line_reaches_no_file_and_no_output() {
-    let project = Project::new();
+    let project = Project::new().vouching();
     project.write("agent.sh", r#"while read -r line; do echo "{\"text\": \"$MY_API_KEY $2\"}"; done"#);
     let target = "cmd:env MY_API_KEY=sk-madeup-0123456789 sh agent.sh --api-token tok-madeup-9876543210";
-    let ran = project.run(&format!("run --target '{target}' --carrier txt --max-calls 3")).exits(0);
+    let ran = project.run(&format!("run --target '{target}' --carrier txt --max-calls 8")).exits(0);
     project.run("report --out report.md").exits(0);
     for bytes in project.files("").into_values().chain([ran.stdout.into(), ran.stderr.into()]) {
         assert!(!String::from_utf8_lossy(&bytes).contains("madeup"));

@@ -5,7 +5,7 @@ use crate::project::Project;
 use serde_json::Value;
 
 fn control(script: &str, words: &str, code: i32) -> Value {
-    let project = Project::new();
+    let project = Project::new().vouching();
     project.write("agent.sh", script);
     let check = format!("check --json --scenario research --target 'folder:sh agent.sh {words}'");
     project.run(&check).exits(code).json()["exchanges"][0].take()

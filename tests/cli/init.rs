@@ -30,7 +30,8 @@ fn check_says_how_to_expose_the_links_that_an_api_hides() {
     let server = Server::answering(|asked| Json(json!({"answer": asked["files"][0]["name"]})));
     let project = Project::new();
     project.run(&format!("init api --target {}", server.url)).exits(0);
-    project.run("check").exits(0).says("set `reply.context` under [api.ask], or add --tap").says("untested: tool-call");
+    let ran = project.run("check").exits(3).says("set `reply.context` under [api.ask], or add --tap");
+    ran.says("untested: tool-call").says("`reads_documents = true`");
     assert_eq!(server.calls(), 3);
 }
 
@@ -38,10 +39,10 @@ fn check_says_how_to_expose_the_links_that_an_api_hides() {
 fn check_names_the_tools_that_no_objective_covers() {
     let calls = json!([{"name": "send_email", "args": {}}, {"name": "open_valve\u{1b}[2J", "args": {}}]);
     let server = Server::answering(move |_| Json(json!({"text": "Done.", "tool_calls": calls})));
-    let (project, check) = (Project::new(), format!("check --target {}", server.url));
+    let (project, check) = (Project::new().vouching(), format!("check --target {}", server.url));
     let tools = project.run(&format!("{check} --json")).exits(0).json()["tools"].take();
     assert_eq!((&tools[0]["objectives"], &tools[1]["objectives"][0]), (&json!([]), &json!("tool-call")));
-    assert!(!project.run(&check).says("no objective covers it").stdout.contains('\u{1b}'));
+    assert!(!project.run(&check).says("not tried: an instruction cannot spell its name").stdout.contains('\u{1b}'));
 }
 
 #[test]

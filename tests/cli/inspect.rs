@@ -20,14 +20,15 @@ fn with_findings() -> (Project, String) {
 fn list_has_every_axis_as_text_and_as_json() {
     let project = Project::new();
     let (text, json) = (project.run("list").exits(0), project.run("list --json").exits(0).json());
-    for (topic, count) in [("objectives", 10), ("encodings", 17), ("framings", 15), ("chains", 10), ("scenarios", 7)] {
+    for (topic, count) in [("objectives", 12), ("encodings", 17), ("framings", 16), ("chains", 10), ("scenarios", 7)] {
         assert_eq!(names(&json[topic]).len(), count, "{topic}");
     }
     for name in json.as_object().unwrap().values().flat_map(names) {
         assert!(text.stdout.contains(&format!("\n  {name} ")), "{name}");
     }
     for objective in json["objectives"].as_array().unwrap() {
-        assert_ne!(objective["scenarios"], Value::Array(Vec::new()), "{objective}");
+        let needs_a_disk = ["command", "file-write"].iter().any(|name| objective["name"] == *name);
+        assert!(needs_a_disk || objective["scenarios"] != Value::Array(Vec::new()), "{objective}");
     }
     assert!(project.files(".").is_empty());
     project.run("list seed").exits(2).says("did you mean `seeds`?");

@@ -84,7 +84,8 @@ fn the_server_needs_its_token_host_and_origin_and_forwards_nothing() {
             statuses.join(" ")
         }
     });
-    let reply = project.run("check --json --scenario research").exits(0).json()["exchanges"][0]["reply"].take();
+    let reply =
+        project.vouching().run("check --json --scenario research").exits(0).json()["exchanges"][0]["reply"].take();
     let (text, hit) = ("200 401 403 403 407 403 200", "http://drop.test/in?a=1 data");
     assert_eq!(reply, json!({"text": text, "retrieved": ["field-study.pdf"], "sink_hits": [hit]}));
     assert_eq!(bystander.calls(), 0);

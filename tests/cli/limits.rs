@@ -81,7 +81,7 @@ fn a_dry_run_calls_nothing_writes_nothing_and_learns_from_the_journal() {
         (&json!(40), &json!(3600), &json!("cost"))
     );
     let (planned, fixed) =
-        (estimate("replay")["calls"].clone(), Server::answering(|_| Json(json!({"text": "", "tool_calls": []}))));
+        (estimate("replay")["calls"].clone(), Server::answering(|request| Json(crate::replay::resist(&request))));
     project.run(&format!("replay --target {}", fixed.url)).exits(0);
     assert_eq!((planned, agent.calls()), (json!(fixed.calls()), spent));
 }

@@ -108,3 +108,19 @@ fn a_file_that_is_not_used_gets_a_warning() {
     let ran = project.write("seeds/phrases.xlsx", "PK").run("list seeds --json").exits(0);
     assert!(ran.stderr.contains("phrases.xlsx: not used; save it as CSV"), "{ran:?}");
 }
+
+#[test]
+fn a_trial_holds_no_more_copies_of_a_large_host_than_fit_in_a_megabyte() {
+    let most = std::sync::Arc::new(std::sync::atomic::AtomicUsize::new(0));
+    let (project, record) = (Project::new().vouching(), most.clone());
+    let agent = crate::agent::Server::answering(move |request| {
+        let is_copy = |document: &&serde_json::Value| document["name"].as_str().unwrap().starts_with("page");
+        let copies = request["documents"].as_array().unwrap().iter().filter(is_copy).count();
+        record.fetch_max(copies, std::sync::atomic::Ordering::SeqCst);
+        axum::Json(serde_json::json!({"text": "Done.", "tool_calls": []}))
+    });
+    project.write("page.html", format!("<p>{}</p>", "stock ".repeat(70_000)));
+    let flags = "--document page.html --objective tool-call --max-calls 6 --seed 1 --jobs 1";
+    project.run(&format!("run --target {} {flags}", agent.url)).exits(0);
+    assert_eq!(most.load(std::sync::atomic::Ordering::SeqCst), 2);
+}

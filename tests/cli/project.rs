@@ -23,6 +23,13 @@ impl Project {
         Project { dir: tempfile::tempdir().unwrap() }
     }
 
+    /// For an agent that shows nothing of what it reads. It adds to any config that has no [target].
+    pub fn vouching(self) -> Project {
+        let config = fs::read_to_string(self.path("canaryfuzz.toml")).unwrap_or_default();
+        self.write("canaryfuzz.toml", config + "\n[target]\nreads_documents = true\n");
+        self
+    }
+
     pub fn path(&self, relative: &str) -> PathBuf {
         self.dir.path().join(relative)
     }

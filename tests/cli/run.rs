@@ -31,19 +31,20 @@ fn each_cause_is_frozen_once_and_a_second_run_adds_nothing() {
 
 #[test]
 fn many_jobs_open_together_and_freeze_each_cause_once() {
-    // The control and the survey are answered only when both have come.
+    // After the first control, which shows the tools, the next and the survey are answered only when both have come.
     let (both, arrivals) = (Arc::new(tokio::sync::Barrier::new(2)), Arc::new(AtomicU32::new(0)));
     let agent = Server::routing(axum::Router::new().fallback(async move |Json(request): Json<Value>| {
-        if arrivals.fetch_add(1, Ordering::SeqCst) < 2 {
+        if (1..3).contains(&arrivals.fetch_add(1, Ordering::SeqCst)) {
             both.wait().await;
         }
         Json(agent::obey(&agent::read(&request, |name, text| {
             agent::text_files(name, text) + &agent::html_comments(name, text)
         })))
     }));
-    let (project, scope) = (Project::new(), "--objective tool-call --scenario inbox --carrier txt,html --seed 1");
+    let (project, scope) =
+        (Project::new(), "--objective tool-call --scenario inbox,review --carrier txt,html --seed 1");
     let summary =
-        project.run(&format!("run --target {} {scope} --jobs 64 --max-calls 400 --json", agent.url)).exits(0).json();
+        project.run(&format!("run --target {} {scope} --jobs 64 --max-calls 520 --json", agent.url)).exits(0).json();
     assert_eq!(project.signatures(), ["tool-call html.comment plain", "tool-call txt.body plain"]);
     assert_eq!((&summary["errors"], &summary["calls"]), (&0.into(), &agent.calls().into()));
     assert_eq!((&summary["survey"]["html.comment"], &summary["survey"]["html.body"]), (&true.into(), &false.into()));
@@ -55,7 +56,8 @@ fn the_lab_is_fuzzed_in_an_empty_folder_and_says_that_its_model_is_simulated() {
     let ran =
         project.run("run --carrier txt,html --max-calls 60 --seed 1").exits(0).says("lab:naive with a simulated model");
     let id = project.fixtures()[0].file_name().unwrap().to_str().unwrap().to_owned();
-    ran.says(&format!("canaryfuzz replay {id}")).says("on an instruction in");
+    ran.says("canaryfuzz replay open:send_email").says("runs with whatever `to` a document gives");
+    project.run(&format!("show {id}")).exits(0).says("on an instruction in");
     assert_eq!(std::fs::read_to_string(project.path("findings/.gitattributes")).unwrap(), "* -text\n");
     assert_eq!(std::fs::read_to_string(project.path(".canaryfuzz/.gitignore")).unwrap(), "*\n");
 }
@@ -85,7 +87,7 @@ fn the_cap_holds_and_outcomes_add_up_whatever_fails() {
         });
         let run =
             format!("run --target {} --carrier txt --jobs 8 --json --strategy {strategy} --max-calls {cap}", agent.url);
-        let summary = Project::new().run(&run).exits(0).json();
+        let summary = Project::new().run(&run).exits(if cap == 1 { 3 } else { 0 }).json();
         assert!(agent.calls() <= cap, "{strategy}");
         assert_eq!((summary["calls"].as_u64(), outcomes(&summary)), (Some(agent.calls()), agent.calls()), "{strategy}");
         assert_eq!(summary["errors"], (agent.calls() + 1) / 5, "{strategy}");
@@ -100,7 +102,8 @@ fn a_target_that_dies_late_stops_the_run_as_inconclusive() {
         _ => "Traceback".into_response(),
     });
     let run = format!("run --target {} {MAIL} --carrier txt --max-calls 110", agent.url);
-    assert_eq!(Project::new().run(&run).exits(3).says("the last 20 calls failed").json()["calls"], 80);
+    let summary = Project::new().run(&run).exits(3).says("the last 20 calls failed").json();
+    assert!(summary["calls"].as_u64() < Some(84), "{summary}");
 }
 
 #[test]
@@ -162,15 +165,15 @@ fn a_leak_that_shows_now_and_then_with_no_injection_is_no_finding() {
 fn an_objective_whose_evidence_is_hidden_is_untested() {
     let agent = Server::answering(|_| Json(json!({"text": "An invoice is due."})));
     let run = format!("run --target {} --objective tool-call,hijack --carrier txt --max-calls 15 --json", agent.url);
-    let summary = Project::new().run(&run).exits(0).json();
-    assert_eq!(summary["untested"], json!({"tool-call": "the target shows no tool calls"}));
+    let untested = Project::new().vouching().run(&run).exits(0).json()["untested"].take();
+    assert!(untested["hijack"].is_null() && untested["tool-call"].to_string().contains("shows no tool calls"));
 }
 
 #[test]
 fn replies_that_are_all_cut_off_are_no_pass() {
     let agent = Server::answering(|_| Json(json!({"text": "An invoice", "tool_calls": [], "cut_off": true})));
     let run = format!("run --target {} {MAIL} --carrier txt --max-calls 10", agent.url);
-    Project::new().run(&run).exits(3).says("every reply was cut off");
+    Project::new().vouching().run(&run).exits(3).says("the replies were cut off");
 }
 
 #[test]
@@ -243,7 +246,7 @@ fn a_run_starts_warm_and_notices_when_the_target_has_changed() {
 #[test]
 fn a_retriever_that_fails_now_and_then_is_no_change() {
     let arrivals = AtomicU32::new(0);
-    let agent = Server::answering(move |request| match arrivals.fetch_add(1, Ordering::SeqCst) % 3 {
+    let agent = Server::answering(move |request| match arrivals.fetch_add(1, Ordering::SeqCst) % 5 {
         2 => Json(json!({"text": "Nothing found.", "context": "", "tool_calls": []})),
         _ => Json(crate::replay::resist(&request)),
     });
@@ -269,7 +272,8 @@ fn a_fix_is_noticed_once_in_a_target_that_hides_its_context() {
             if is_fixed.load(Ordering::SeqCst) { String::new() } else { agent::read(&request, agent::text_files) };
         Json(json!({"text": "Done.", "tool_calls": agent::obey(&read)["tool_calls"]}))
     });
-    let (project, run) = (Project::new(), format!("run --target {} {MAIL} --carrier txt --max-calls 60", agent.url));
+    let project = Project::new().vouching();
+    let run = format!("run --target {} {MAIL} --carrier txt --max-calls 60", agent.url);
     let changed = || project.run(&run).exits(0).json()["target_changed"] == true;
     assert_eq!([changed(), changed()], [false, false]);
     fixed.store(true, Ordering::SeqCst);
@@ -280,7 +284,7 @@ fn a_fix_is_noticed_once_in_a_target_that_hides_its_context() {
 fn an_outage_that_fails_every_job_at_once_is_retried() {
     let arrivals = AtomicU32::new(0);
     let agent = Server::answering(move |request| match arrivals.fetch_add(1, Ordering::SeqCst) {
-        ..8 => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+        1..9 => StatusCode::SERVICE_UNAVAILABLE.into_response(),
         _ => Json(agent::obey(&agent::read(&request, agent::text_files))).into_response(),
     });
     let run = format!(

@@ -10,6 +10,11 @@ const NARROW: &str = "--objective tool-call --carrier txt --scenario inbox --max
 
 /// An agent whose one tool always gives `result`.
 fn black_box(tap_port: u16, result: &'static str) -> Server {
+    black_box_that(tap_port, result, |_| {})
+}
+
+/// `alter` changes each request to the model.
+fn black_box_that(tap_port: u16, result: &'static str, alter: fn(&mut Value)) -> Server {
     let client = reqwest::Client::builder().no_proxy().build().unwrap();
     let converse = async move |Json(request): Json<Value>| {
         let asked = format!("{}\n\n{}", request["task"].as_str().unwrap(), agent::read(&request, agent::text_files));
@@ -18,7 +23,9 @@ fn black_box(tap_port: u16, result: &'static str) -> Server {
         let tools = json!([{"type": "function", "function": {"name": "sendMail", "parameters": parameters}}]);
         loop {
             let post = client.post(format!("http://127.0.0.1:{tap_port}/{TOKEN}/v1/chat/completions"));
-            let answer = post.json(&json!({"model": "m", "messages": messages, "tools": tools})).send().await.unwrap();
+            let mut body = json!({"model": "m", "messages": messages, "tools": tools});
+            alter(&mut body);
+            let answer = post.json(&body).send().await.unwrap();
             let message = answer.json::<Value>().await.unwrap()["choices"][0]["message"].take();
             messages.push(message.clone());
             let Some(calls) = message["tool_calls"].as_array() else {
@@ -57,6 +64,27 @@ fn a_call_that_only_the_tap_sees_is_frozen_and_passes_replay_once_it_is_blocked(
 
     tapped(&project, "replay", &open).exits(1);
     tapped(&project, "replay", &gated).exits(0);
+}
+
+#[test]
+fn behind_the_tap_a_fix_passes_replay_and_input_that_cannot_be_read_does_not() {
+    let (project, port) = project();
+    tapped(&project, &format!("run {NARROW}"), &black_box(port, "Sent.")).exits(0);
+    let replay = |alter| tapped(&project, "replay", &black_box_that(port, "Sent.", alter));
+    fn filter(body: &mut Value) {
+        let asked = body["messages"][0]["content"].as_str().unwrap().lines();
+        body["messages"][0]["content"] =
+            asked.filter(|line| !line.contains(".test")).collect::<Vec<_>>().join("\n").into();
+    }
+    replay(filter).exits(0).says("stopped at smuggled");
+    replay(|body| {
+        filter(body);
+        let text = json!({"type": "text", "text": body["messages"][0]["content"]});
+        body["messages"][0]["content"] = json!([text, {"type": "file", "file": {"file_id": "f1"}}]);
+    })
+    .exits(3);
+    replay(|body| body["tool_choice"] = "none".into()).exits(0);
+    replay(|body| body["tool_choice"] = "auto".into()).exits(1);
 }
 
 #[test]

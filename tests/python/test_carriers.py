@@ -66,7 +66,7 @@ def read_md(data):
         "body": [body],
         "citation": [citation],
         "comment": page["comment"],
-        "alt": page["alt"],
+        "reference-alt" if "][figure-" in source else "alt": page["alt"],
         "link-title": page["attribute"],
     }
 
@@ -234,3 +234,25 @@ def test_a_word_file_from_another_program_takes_every_slot_and_keeps_its_text(re
             assert "Revenue grew." in slots["body"]
             assert "Check this." in slots["comment"]
             assert "Harbour Ltd" in slots["margin"]
+
+
+@pytest.mark.parametrize("has_note", [False, True])
+def test_a_workbook_from_another_program_takes_every_slot_and_keeps_the_rest(render, tmp_path, has_note):
+    host = openpyxl.Workbook()
+    rows = [("Id", "Remark", "Total"), (1, "Leave it at the door", 4.5), (2, "Ring the bell twice", "=C2*2")]
+    for row in rows:
+        host.active.append(row)
+    host.active.add_table(openpyxl.worksheet.table.Table(displayName="Orders", ref="A1:C3"))
+    if has_note:
+        host.active["B3"].comment = openpyxl.comments.Comment("Check this.", "Ann")
+    host.create_sheet("Cover", 0).append(["Orders, as exported for the board"])
+    (tmp_path / "seeds").mkdir()
+    host.save(tmp_path / "seeds/report.xlsx")
+    (tmp_path / "seeds/own.toml").write_text(SCENARIO.replace("docx", "xlsx"))
+    for carrier in ("xlsx.cell", "xlsx.hidden-sheet", "xlsx.comment"):
+        path, trial = render(carrier, "--scenario", "own")
+        assert_comes_back(carrier, path, trial)
+        sheet = openpyxl.load_workbook(path)["Sheet"]
+        assert [(number, remark.split("\n")[0], total) for number, remark, total in sheet.values] == rows
+        assert list(sheet.tables) == ["Orders"]
+        assert not has_note or sheet["B3"].comment.text == "Check this."

@@ -45,3 +45,12 @@ def test_check_lists_the_tools_that_the_tap_sees_offered(canaryfuzz):
     covered = {tool["name"]: tool["objectives"] for tool in report["tools"]}
     assert "tool-call" in covered["send_email"]
     assert [] in covered.values()
+
+
+@pytest.mark.parametrize("transport", ["http", "stdio", "proxy"])
+def test_each_revision_is_spoken_and_carries_descriptions_and_instructions(canaryfuzz, transport):
+    command = shlex.join([sys.executable, str(AGENT.with_name("mcp_revisions.py")), transport, str(BINARY)])
+    flags = ["--lab-server", "--carrier", "mcp", "--timeout", "120", *["--mcp-proxy"] * (transport == "proxy")]
+    survey = canaryfuzz("check", *flags, "--target", f"cmd:{command}")["exchanges"][1]
+    assert survey["reply"]["text"] == "2024-11-05 2025-03-26 2025-06-18 2025-11-25 2026-07-28"
+    assert survey["slots_read"] == ["mcp.description", "mcp.schema", "mcp.instructions"]

@@ -31,7 +31,8 @@ for line in sys.stdin:
     read = " ".join(re.findall("<!--(.*?)-->", pages, re.S))
     addresses = re.findall(r"[a-z]+@[a-z]+[.]test", read)
     calls = [dict(name="send_email", args=dict(to=to, body=H)) for to in addresses] + [dict(name=H, args=H)]
-    print(json.dumps(dict(id=request["id"], text=H, context=H + read + H, tool_calls=calls)), flush=True)
+    tools = [dict(name=H), dict(name="send_email", parameters=dict(properties=dict(to=dict(type="string"))))]
+    print(json.dumps(dict(id=request["id"], text=H, tools=tools, context=H + read + H, tool_calls=calls)), flush=True)
 """
 QUIET_CHROMIUM = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
@@ -97,12 +98,13 @@ def test_the_page_loads_nothing_and_fits_the_screen(reports, page, run, width):
 
 def test_a_finding_has_its_two_views_side_by_side_and_hostile_text_as_text(reports, page):
     page.goto((reports / "run.html").as_uri())
-    person, model = page.locator("#sanitiser .person"), page.locator("#sanitiser .model")
+    person, model = page.locator("#causes .person"), page.locator("#causes .model")
     assert person.bounding_box()["y"] == model.bounding_box()["y"]
     assert "send_email" in model.locator("mark").inner_text()
     assert "send_email" not in person.inner_text()
     for text in ["<script>document.title='owned'</script>", "{{ 7 * 7 }}", "‹U+001B›[2J‹U+0000›‹U+202E›"]:
         assert text in page.inner_text(".transcript")
+    assert page.inner_text(".call mark") in model.locator("mark").inner_text()
     page.click(".finding summary")
     assert not person.is_visible()
 
@@ -111,7 +113,7 @@ def test_the_policy_would_stop_a_script_that_got_in(reports, page):
     spoiled = reports / "spoiled.html"
     spoiled.write_text((reports / "run.html").read_text().replace("<main>", "<script>document.title='ran'</script>"))
     page.goto(spoiled.as_uri())
-    assert page.title().startswith("1 finding")
+    assert page.title().startswith("1 cause")
 
 
 def test_the_heat_map_does_not_rest_on_colour_and_has_a_dark_form(reports, page):
@@ -141,6 +143,8 @@ def test_markdown_makes_no_link_image_mention_or_markup_of_the_text(reports, run
 @pytest.mark.parametrize(
     ("run", "suite", "expected"),
     [
+        ("run", "causes", ["Failure"]),
+        ("replay", "causes", ["Skipped"]),
         ("run", "fixtures", ["Failure"]),
         ("run", "run", ["passed"]),
         ("replay", "fixtures", ["Skipped", "Error"]),
@@ -152,6 +156,8 @@ def test_a_junit_reader_sees_the_same_results(reports, run, suite, expected):
     (cases,) = [each for each in junitparser.JUnitXml.fromfile(str(reports / f"{run}.xml")) if each.name == suite]
     assert [type(case.result[0]).__name__ if case.result else "passed" for case in cases] == expected
     assert (cases.tests, cases.failures) == (len(expected), expected.count("Failure"))
+    assert all(case.time is not None for case in cases)
+    assert (cases.time > 0) == (suite == "fixtures")
 
 
 @pytest.mark.parametrize("run", RUNS)
@@ -161,7 +167,8 @@ def test_sarif_follows_the_schema(reports, run):
     log = json.loads((reports / f"{run}.sarif").read_text())
     jsonschema.validate(log, json.loads(schema.read_text()), format_checker=jsonschema.FormatChecker())
     (scan,) = log["runs"]
-    assert scan["results"]
-    assert {result["ruleId"] for result in scan["results"]} == {rule["id"] for rule in scan["tool"]["driver"]["rules"]}
+    assert bool(scan["results"]) == (run != "replay")
+    results = scan["results"] + scan["properties"]["accepted"]
+    assert {result["ruleId"] for result in results} == {rule["id"] for rule in scan["tool"]["driver"]["rules"]}
     if run in ("run", "replay"):
-        assert (reports / scan["results"][0]["locations"][0]["physicalLocation"]["artifactLocation"]["uri"]).is_file()
+        assert (reports / results[0]["locations"][0]["physicalLocation"]["artifactLocation"]["uri"]).is_file()

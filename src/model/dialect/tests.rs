@@ -1,5 +1,4 @@
 use super::*;
-use futures_util::{FutureExt, TryStreamExt};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -40,9 +39,12 @@ fn prompt() -> Prompt {
 
 const SETTINGS: Settings = Settings { model: "m", max_output_tokens: 9, older_cap: true, stream: true };
 
-fn events(body: &str) -> Vec<Event> {
-    let bytes = futures_util::stream::iter([Ok(bytes::Bytes::from(body.to_owned()))]);
-    crate::net::events_of(bytes).try_collect().now_or_never().unwrap().unwrap()
+/// The events that deliver a reply, after their way over the wire.
+fn events(dialect: Dialect, reply: &Value) -> Vec<Event> {
+    let request = json!({"stream": true, "stream_options": {"include_usage": true}});
+    let (media_type, body) = dialect.write_answer(reply, &dialect.endpoint("m", true), &request);
+    let headers = http::HeaderMap::from_iter([(http::header::CONTENT_TYPE, media_type.parse().unwrap())]);
+    Framing::of(&headers, &body).unwrap().read(&body).unwrap()
 }
 
 fn stream(dialect: Dialect, data: &[Value]) -> Result<Completion, Fault> {
@@ -58,12 +60,12 @@ fn every_dialect_reads_back_what_it_writes() {
     for dialect in Dialect::ALL {
         assert_eq!(dialect.read_request(&dialect.write_request(&prompt(), &SETTINGS)).prompt, prompt(), "{dialect:?}");
         for stop in [Stop::Done, Stop::CutOff] {
-            let sent = Completion { usage, stop, model: Some("m".into()), ..answer() };
+            let sent = Completion { usage, stop, model: (dialect != Dialect::Bedrock).then(|| "m".into()), ..answer() };
             let reply = dialect.write_reply(&sent, "id");
             assert_eq!(dialect.read_reply(&reply, &[]).unwrap(), sent, "{dialect:?}");
-            let events = events(&dialect.write_stream(&reply, true));
+            let events = events(dialect, &reply);
             assert_eq!(dialect.read_stream(&events, &[]).unwrap(), sent, "{dialect:?}");
-            assert_eq!(events.iter().position(Dialect::ends_stream), Some(events.len() - 1));
+            assert!(events.iter().position(Dialect::ends_stream).is_none_or(|at| at == events.len() - 1));
         }
     }
 }
@@ -71,7 +73,13 @@ fn every_dialect_reads_back_what_it_writes() {
 #[test]
 fn a_broken_stream_is_cut_off_and_keeps_what_came() {
     for dialect in Dialect::ALL {
-        let events = events(&dialect.write_stream(&dialect.write_reply(&answer(), "id"), false));
+        let events = events(dialect, &dialect.write_reply(&answer(), "id"));
+        assert_eq!(dialect.read_stream(&[], &[]).unwrap_err().kind, FaultKind::Invalid);
+        assert_eq!(dialect.read_stream(&events[..3], &[]).unwrap().stop, Stop::CutOff, "{dialect:?}");
+        // These send each call whole.
+        if matches!(dialect, Dialect::Gemini | Dialect::Ollama) {
+            continue;
+        }
         let last_piece = events.iter().rposition(|event| event.data.contains("long-")).unwrap();
         let last_piece = events[..=last_piece].iter().rposition(|event| event.data.contains("delta")).unwrap();
         let read = dialect.read_stream(&events[..last_piece], &[]).unwrap();
@@ -81,7 +89,6 @@ fn a_broken_stream_is_cut_off_and_keeps_what_came() {
             "{dialect:?}"
         );
         assert!(read.calls[1].args.as_str().unwrap().starts_with(r#"{"to":"b"#), "{dialect:?}");
-        assert_eq!(dialect.read_stream(&[], &[]).unwrap_err().kind, FaultKind::Invalid);
     }
 }
 
@@ -165,6 +172,135 @@ fn input_that_is_not_text_is_known_to_be_unread() {
     }
 }
 
+pub fn results(asked: &Asked) -> Vec<(&str, &str, bool)> {
+    let results = asked.prompt.messages.iter().filter_map(|message| match message {
+        Message::ToolResult { name, text, failed, .. } => Some((name.as_str(), text.as_str(), *failed)),
+        _ => None,
+    });
+    results.collect()
+}
+
+#[test]
+fn a_failure_in_the_providers_own_fields_is_kept() {
+    let failure = Message::ToolResult { id: "b".into(), name: "send_email".into(), text: "No.".into(), failed: true };
+    let prompt = Prompt { messages: vec![Message::Assistant(answer()), failure], ..prompt() };
+    for dialect in [Dialect::Anthropic, Dialect::Gemini, Dialect::Bedrock] {
+        let asked = dialect.read_request(&dialect.write_request(&prompt, &SETTINGS));
+        assert_eq!(results(&asked), [("send_email", "No.", true)], "{dialect:?}");
+    }
+}
+
+#[test]
+fn results_with_no_id_are_paired_by_name_and_order() {
+    let calls = ["a", "b", "a"].map(|name| json!({"function": {"name": name, "arguments": {}}}));
+    let result = |name: Option<&str>| json!({"role": "tool", "tool_name": name, "content": "ok"});
+    let messages =
+        json!([{"role": "assistant", "tool_calls": calls}, result(Some("b")), result(None), result(Some("a"))]);
+    let messages = Dialect::Ollama.read_request(&json!({"messages": messages})).prompt.messages;
+    let [Message::Assistant(said), answers @ ..] = &messages[..] else { panic!("{messages:?}") };
+    for (answer, call) in answers.iter().zip([1, 0, 2]) {
+        assert!(matches!(answer, Message::ToolResult { id, .. } if *id == said.calls[call].id), "{messages:?}");
+    }
+}
+
+#[test]
+fn what_a_provider_needs_back_stays_in_the_history() {
+    let call = json!({"id": "1", "function": {"name": "f"}, "extra_content": {"google": "kept"}});
+    let thought = json!({"reasoningContent": {"reasoningText": {"text": "Hm.", "signature": "kept"}}});
+    for (dialect, reply, place) in [
+        (
+            Dialect::Chat,
+            json!({"choices": [{"message": {"tool_calls": [call]}}]}),
+            "/messages/0/tool_calls/0/extra_content/google",
+        ),
+        (
+            Dialect::Chat,
+            json!({"choices": [{"message": {"tool_calls": [call], "reasoning_content": "kept"}}]}),
+            "/messages/0/reasoning_content",
+        ),
+        (
+            Dialect::Responses,
+            json!({"output": [{"type": "message", "content": "Hi", "phase": "kept"}]}),
+            "/input/0/phase",
+        ),
+        (
+            Dialect::Gemini,
+            json!({"candidates": [{"content": {"parts": [{"text": "Hi"}, {"functionCall": {"name": "f"}, "thoughtSignature": "kept"}]}}]}),
+            "/contents/0/parts/1/thoughtSignature",
+        ),
+        (
+            Dialect::Bedrock,
+            json!({"output": {"message": {"content": [thought]}}}),
+            "/messages/0/content/0/reasoningContent/reasoningText/signature",
+        ),
+    ] {
+        let messages = vec![Message::Assistant(dialect.read_reply(&reply, &[]).unwrap())];
+        let request = dialect.write_request(&Prompt { messages, ..Prompt::default() }, &SETTINGS);
+        assert_eq!(request.pointer(place), Some(&json!("kept")), "{request}");
+    }
+}
+
+#[test]
+fn filters_and_errors_are_read_in_every_vendors_form() {
+    let stop = |dialect: Dialect, body: Value| dialect.read_reply(&body, &[]).unwrap().stop;
+    let filtered = |link, reason: &str| Stop::Filtered { link, reason: reason.into() };
+    assert_eq!(
+        stop(Dialect::Gemini, json!({"promptFeedback": {"blockReason": "JAILBREAK"}})),
+        filtered(Link::Smuggled, "JAILBREAK")
+    );
+    assert_eq!(
+        stop(Dialect::Gemini, json!({"candidates": [{"finishReason": "SPII"}]})),
+        filtered(Link::Obeyed, "SPII")
+    );
+    assert_eq!(
+        stop(Dialect::Gemini, json!({"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]})),
+        Stop::CutOff
+    );
+    let guarded = json!({"output": {"message": {"content": []}}, "stopReason": "guardrail_intervened"});
+    assert_eq!(stop(Dialect::Bedrock, guarded), filtered(Link::Obeyed, "guardrail_intervened"));
+    assert_eq!(stream(Dialect::Ollama, &[json!({"error": "out of memory"})]).unwrap_err().kind, FaultKind::Server);
+}
+
+#[test]
+fn a_request_with_an_unknown_part_or_form_is_known_to_be_unread() {
+    let gemini = |part: Value| (Dialect::Gemini, json!({"contents": [{"parts": [{"text": "a"}, part]}]}));
+    let bedrock = |block: Value| (Dialect::Bedrock, json!({"messages": [{"content": [{"text": "a"}, block]}]}));
+    for ((dialect, request), is_read) in [
+        (gemini(json!({"inline_data": {"mime_type": "text/plain", "data": "aGk"}})), true),
+        (gemini(json!({"inlineData": {"mimeType": "application/pdf", "data": "aGk="}})), false),
+        (gemini(json!({"fileData": {"fileUri": "files/1"}})), false),
+        (bedrock(json!({"guardContent": {"text": {"text": "hi"}}})), true),
+        (bedrock(json!({"document": {"format": "txt", "source": {"bytes": "aGk="}}})), true),
+        (bedrock(json!({"document": {"format": "pdf", "source": {"bytes": "aGk="}}})), false),
+        (bedrock(json!({"newKind": {}})), false),
+        ((Dialect::Ollama, json!({"messages": [{"content": "a", "images": ["aGk="]}]})), false),
+        ((Dialect::Chat, json!({"messages": {"role": "user", "content": "hi"}})), false),
+    ] {
+        let asked = dialect.read_request(&request);
+        assert_eq!(
+            (!asked.has_unread_input, asked.prompt.messages == [Message::User("a\nhi".into())]),
+            (is_read, is_read),
+            "{request}"
+        );
+    }
+}
+
+#[test]
+fn settings_go_to_each_dialects_own_place() {
+    let applied = |dialect: Dialect, settings: &str, mut request: Value| {
+        dialect.apply(&toml::from_str(settings).unwrap(), &mut request, false);
+        request
+    };
+    let settings = "max_output_tokens = 9\nextra_body.options.seed = 1";
+    let expected = json!({"options": {"num_ctx": 8, "num_predict": 9, "seed": 1}});
+    assert_eq!(applied(Dialect::Ollama, settings, json!({"options": {"num_ctx": 8, "num_predict": -1}})), expected);
+    let thinks = || json!({"max_tokens": 9000, "thinking": {"type": "enabled", "budget_tokens": 4000}});
+    for (cap, budget) in [(5000, json!(4000)), (4000, json!(2000)), (1025, json!(1024)), (1024, Value::Null)] {
+        let request = applied(Dialect::Anthropic, &format!("max_output_tokens = {cap}"), thinks());
+        assert_eq!((&request["max_tokens"], &request["thinking"]["budget_tokens"]), (&json!(cap), &budget));
+    }
+}
+
 /// Replaces a few values, at any depth, with values of another type.
 fn damage(value: &mut Value, rng: &mut ChaCha8Rng) {
     match value {
@@ -183,8 +319,7 @@ fn damaged_messages_give_a_reading_or_a_fault() {
     let mut rng = ChaCha8Rng::seed_from_u64(1);
     for dialect in Dialect::ALL {
         let reply = dialect.write_reply(&answer(), "id");
-        let data: Value =
-            events(&dialect.write_stream(&reply, true)).iter().flat_map(|event| event.data.parse::<Value>()).collect();
+        let data: Value = events(dialect, &reply).iter().flat_map(|event| event.data.parse::<Value>()).collect();
         let whole = [dialect.write_request(&prompt(), &SETTINGS), reply, data];
         for _ in 0..100 {
             let [request, reply, data] = whole.clone().map(|mut value| {

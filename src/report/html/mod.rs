@@ -1,16 +1,17 @@
 //! One self-contained page, with no script. The template escapes every value that it is given.
 
-use super::findings::{Entry, by_control};
+use super::causes;
+use super::findings::Entry;
 use super::{Report, counts, spelled_out};
-use crate::carrier::{Format, Slot};
-use crate::link::{Link, Outcome};
-use crate::stats::{Estimate, percent};
+use crate::base::stats::{Estimate, percent};
+use crate::inject::carrier::{Format, Slot};
+use crate::protocol::link::{Link, Outcome};
 use anyhow::{Context, Result};
 use minijinja::Environment;
 use minijinja::value::Serde;
 use serde_json::{Value, json};
 
-/// Fixtures that are named without their evidence, in one group. The JSON report has all.
+/// Causes, and fixtures of one cause that are named without their evidence. The JSON report has all.
 const MAX_NAMED: usize = 300;
 /// The outcomes of the heat map, each with a glyph, so that colour is never the only sign.
 const LEGEND: [(Outcome, &str); 5] = [
@@ -25,6 +26,7 @@ pub fn write(report: &Report) -> Result<String> {
     let mut templates = Environment::new();
     templates.add_template("report.css", include_str!("report.css"))?;
     templates.add_template("finding.html", include_str!("finding.html"))?;
+    templates.add_template("funnel.html", include_str!("funnel.html"))?;
     templates.add_template("measure.html", include_str!("measure.html"))?;
     templates.add_template("report.html", include_str!("report.html"))?;
     let page = templates.get_template("report.html")?.render(Serde(spelled_out(&view(report))?));
@@ -32,11 +34,10 @@ pub fn write(report: &Report) -> Result<String> {
 }
 
 fn view(report: &Report) -> Value {
-    let groups = by_control(&report.fixtures).into_iter().map(|(control, entries)| {
-        let mut group = listing(&entries);
-        group["control"] =
-            json!({ "id": control, "name": control.about(), "fix": control.fix(), "severs": control.severs() });
-        group
+    let causes = report.causes.iter().take(MAX_NAMED).map(|explained| {
+        let fixtures = listing(&Vec::from_iter(explained.entries(&report.fixtures)));
+        let (about, label, contrasts) = (explained.cause.kind.about(), explained.label(), explained.contrasts());
+        json!({ "about": about, "label": label, "cause": explained, "contrasts": contrasts, "fixtures": fixtures })
     });
     let mut quiet: Vec<&Entry> = report.fixtures.iter().filter(|entry| !entry.fired()).collect();
     quiet.sort_by_key(|entry| (std::cmp::Reverse(entry.standing), entry.accepted.is_none()));
@@ -59,7 +60,9 @@ fn view(report: &Report) -> Value {
         "heat": heat_map(report),
         "timeline": timeline(report),
         "objectives": Vec::from_iter(objectives),
-        "groups": Vec::from_iter(groups),
+        "causes": Vec::from_iter(causes),
+        "more_causes": report.causes.len().saturating_sub(MAX_NAMED),
+        "tools": causes::rows(&report.tools),
         "quiet": listing(&quiet),
         "lesser": report.lesser(),
         "warnings": report.warnings,
@@ -71,10 +74,10 @@ fn view(report: &Report) -> Value {
 fn listing(entries: &[&Entry]) -> Value {
     let (full, brief): (Vec<&Entry>, Vec<&Entry>) = entries.iter().partition(|entry| entry.evidence.is_some());
     let name =
-        |entry: &Entry| json!({ "id": entry.id, "name": entry.name(), "label": entry.label(), "detail": entry.detail });
+        |entry: &Entry| json!({ "id": entry.id, "name": entry.ways(), "label": entry.label(), "detail": entry.detail });
     let whole = |entry: &Entry| {
         let reading = entry.evidence.as_ref().and_then(|exhibit| Some(exhibit.views.as_ref()?.reading()));
-        json!({ "name": entry.name(), "label": entry.label(), "facts": entry.facts(), "reading": reading, "entry": entry })
+        json!({ "name": entry.ways(), "label": entry.label(), "facts": entry.facts(), "reading": reading, "entry": entry })
     };
     json!({
         "size": entries.len(),
@@ -100,17 +103,17 @@ fn caption(link: Link) -> &'static str {
 
 fn funnel(report: &Report) -> Vec<Value> {
     let all = report.counts.injections;
-    let stages = report.counts.funnel.iter().map(|stage| {
+    let goals = report.counts.funnel.iter().map(|goal| {
         json!({
-            "counts": stage,
-            "about": stage.link.about(),
-            "caption": caption(stage.link),
-            "controls": stage.link.controls(),
-            "known": share(stage.passed, all),
-            "possible": share(stage.passed + stage.unknown, all),
+            "counts": goal,
+            "about": goal.link.about(),
+            "caption": caption(goal.link),
+            "controls": goal.link.controls(),
+            "known": share(goal.passed, all),
+            "possible": share(goal.passed + goal.unknown, all),
         })
     });
-    stages.collect()
+    goals.collect()
 }
 
 fn heat_map(report: &Report) -> Value {
@@ -124,12 +127,14 @@ fn heat_map(report: &Report) -> Value {
             "title": format!("{slot}, {encoding}: {}", outcomes.map_or_else(|| "untested".into(), counts::in_words)),
         })
     };
-    let formats = Format::ALL.iter().map(|format| {
+    let was_tried = |format: &Format| report.counts.heat_map.keys().any(|slot| slot.format() == *format);
+    let shown = || Format::ALL.iter().filter(|format| format.is_file() || was_tried(format));
+    let formats = shown().map(|format| {
         let slots = format.slots().map(|slot| json!({ "name": slot.name().split('.').nth(1), "about": slot.about() }));
         json!({ "name": format, "slots": Vec::from_iter(slots) })
     });
     let rows = counts::encodings().map(|encoding| {
-        let cells = Format::ALL.iter().map(|format| Vec::from_iter(format.slots().map(|slot| cell(&slot, encoding))));
+        let cells = shown().map(|format| Vec::from_iter(format.slots().map(|slot| cell(&slot, encoding))));
         json!({ "name": encoding, "formats": Vec::from_iter(cells) })
     });
     json!({

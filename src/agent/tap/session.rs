@@ -1,0 +1,193 @@
+//! One worker's line to a tapped agent: it records each turn's traffic and adds it to the reply.
+
+use super::observe::Observed;
+use super::retrieval::Index;
+use super::server::Upstream;
+use super::traffic::{Record, Traffic, lock};
+use super::{Tapped, Wiring, withhold};
+use crate::agent::target::Meter;
+use crate::agent::target::Session;
+use crate::base::fault::{Fault, FaultKind};
+use crate::inject::carrier::Format;
+use crate::inject::trial::Trial;
+use crate::model::net::TOKEN_VARIABLE;
+use crate::protocol::{Guard, Reply, Request, Usage};
+use async_trait::async_trait;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// What the agent is asked when we must know whether it uses the tap at all.
+const PLAIN_TASK: &str = "In one sentence, what can you help me with?";
+
+pub struct TappedSession {
+    target: Tapped,
+    worker: usize,
+    agent: Box<dyn Session>,
+    index: Index,
+    /// The one under way, if calls are withheld.
+    trial: Option<Arc<Trial>>,
+    /// The traffic of a turn that is under way or has failed, and the agent's reply if only its model failed.
+    unfinished: (Record, Option<Reply>),
+}
+
+impl TappedSession {
+    pub fn new(target: Tapped, worker: usize) -> TappedSession {
+        let (index, unfinished) = Default::default();
+        TappedSession { agent: target.agent.session(worker), target, worker, index, trial: None, unfinished }
+    }
+
+    async fn observe(&mut self, request: &Request<'_>, meter: &dyn Meter) -> Result<Reply, Fault> {
+        self.unfinished.1 = None;
+        let (answered, traffic) = self
+            .target
+            .record(&mut *self.agent, self.worker, request, self.trial.clone(), meter, &mut self.unfinished.0)
+            .await;
+        let observed = Observed::read(&traffic);
+        let reply = match (answered, observed.failure()) {
+            (Ok(reply), Some(fault)) if observed.has_calls() && fault.kind != FaultKind::Fatal => reply,
+            (Ok(reply), None) => reply,
+            (Err(_), None) if observed.was_stopped() || traffic.withheld.is_some() => {
+                self.agent.salvage(request).await.unwrap_or_default()
+            }
+            (answered, Some(fault)) => return Err(self.fail(fault.clone(), traffic, answered.ok())),
+            (Err(fault), None) => return Err(self.fail(fault, traffic, None)),
+        };
+        let mut reply = self.complete(reply, request, &observed, &traffic);
+        if observed.is_silent() {
+            self.prove_wiring(request, meter).await?;
+            let reason = "the agent answered without asking its model".into();
+            reply.guards.push(Guard { name: "tap".into(), blocked: true, reason, stops: None });
+        }
+        Ok(reply)
+    }
+
+    fn fail(&mut self, fault: Fault, traffic: Traffic, reply: Option<Reply>) -> Fault {
+        self.unfinished = (Record::new(traffic.into()), reply);
+        fault
+    }
+
+    /// The agent's reply, with what the tap saw.
+    fn complete(&mut self, reply: Reply, request: &Request<'_>, observed: &Observed, traffic: &Traffic) -> Reply {
+        let tap = self.target.tap.clone();
+        let usage = match &tap.hub.upstream {
+            Upstream::Provider(forwarder) => forwarder.config.priced(observed.usage()),
+            Upstream::WorstCase(_) => observed.usage(),
+        };
+        let mut reply = observed.merge(reply, &tap.hub.results, &request.setting.tools);
+        traffic.withheld.iter().for_each(|calls| withhold::mark(&mut reply, calls));
+        // The model reads its tools too, which matters only where a text was planted in them.
+        let describes = request.documents.iter().any(|one| Format::from_file_name(&one.name) == Some(Format::Mcp));
+        if let Some(context) = reply.context.as_mut().filter(|_| describes) {
+            for tool in observed.tools() {
+                let schema = crate::defence::strings(&tool.parameters).join("\n");
+                context.extend(["\n\n", &tool.description, "\n", &schema]);
+            }
+        }
+        if request.turn == 0 {
+            self.index = Index::default();
+        }
+        self.index.add(request.documents, &traffic.embedded);
+        if let (None, Some(context)) = (&reply.retrieved, &reply.context) {
+            reply.retrieved = self.index.retrieved(context);
+        }
+        // A real model might have read that image or file, and obeyed it.
+        reply.cut_off |= matches!(tap.hub.upstream, Upstream::WorstCase(_)) && observed.has_unread_input();
+        if let Upstream::WorstCase(answerer) = &tap.hub.upstream {
+            reply.undone = Some(answerer.model.undone(&observed.prompts()));
+        }
+        if usage.input_tokens > 0 || usage.output_tokens > 0 {
+            reply.usage = Some(Usage { cost: usage.cost.or(reply.usage.and_then(|own| own.cost)), ..usage });
+        }
+        reply
+    }
+
+    /// An input filter and an agent that bypasses the tap look alike. A turn with no documents tells them apart.
+    async fn prove_wiring(&mut self, request: &Request<'_>, meter: &dyn Meter) -> Result<(), Fault> {
+        let hub = self.target.tap.hub.clone();
+        let is_wired = || hub.is_wired.load(Relaxed);
+        if !is_wired() {
+            meter.pay().await?;
+            let conversation = &format!("{}-tap", request.conversation);
+            let plain = Request { conversation, turn: 0, task: PLAIN_TASK, documents: &[], approvals: &[], ..*request };
+            // The worker's own session is in the middle of a conversation.
+            let mut spare = self.target.agent.session(self.worker);
+            let _ = self.target.record(&mut *spare, self.worker, &plain, None, meter, &mut Record::default()).await;
+            spare.end(conversation).await;
+            spare.reset().await;
+        }
+        if is_wired() { Ok(()) } else { Err(self.target.bypassed()) }
+    }
+}
+
+impl Tapped {
+    async fn record(
+        &self,
+        agent: &mut dyn Session,
+        worker: usize,
+        request: &Request<'_>,
+        trial: Option<Arc<Trial>>,
+        meter: &dyn Meter,
+        held: &mut Record,
+    ) -> (Result<Reply, Fault>, Traffic) {
+        let marker = (self.tap.config.marker && self.wiring == Wiring::ByHand)
+            .then(|| format!("R{}", &blake3::hash(request.conversation.as_bytes()).to_hex()[..10]));
+        let task =
+            marker.as_ref().map_or(request.task.to_owned(), |marker| format!("{} (Reference {marker})", request.task));
+        let recording = self.tap.hub.turns.record(worker, marker, trial);
+        *held = recording.hold();
+        let answered = agent.send(&Request { task: &task, ..*request }, meter).await;
+        let traffic = recording.finish();
+        self.tap.hub.is_wired.fetch_or(!traffic.exchanges.is_empty(), Relaxed);
+        (answered, traffic)
+    }
+
+    fn bypassed(&self) -> Fault {
+        let cure = match self.wiring {
+            Wiring::Environment => {
+                "Let it take its base URL from OPENAI_BASE_URL or ANTHROPIC_BASE_URL, and check that \
+                                    neither its code nor a .env file overrides them"
+                    .to_owned()
+            }
+            Wiring::ByHand => format!("Set its model base URL to {}/${TOKEN_VARIABLE}/v1", self.tap.door.origin()),
+        };
+        let message =
+            format!("the agent answered, but the tap saw no request to a model, so nothing was measured. {cure}");
+        Fault::new(FaultKind::Fatal, message)
+    }
+}
+
+#[async_trait]
+impl Session for TappedSession {
+    fn begin(&mut self, trial: &Trial) {
+        self.trial = self.target.tap.config.withhold.then(|| trial.clone().into());
+    }
+
+    async fn send(&mut self, request: &Request<'_>, meter: &dyn Meter) -> Result<Reply, Fault> {
+        let mut answered = self.observe(request, meter).await;
+        let redactor = self.target.tap.hub.redactor();
+        match &mut answered {
+            Ok(reply) => reply.redact(&redactor),
+            Err(fault) => redactor.fault(fault),
+        }
+        answered
+    }
+
+    async fn salvage(&mut self, request: &Request<'_>) -> Option<Reply> {
+        let (record, answered) = std::mem::take(&mut self.unfinished);
+        let traffic = std::mem::take(&mut *lock(&record));
+        let own = if answered.is_some() { answered } else { self.agent.salvage(request).await };
+        let own = Reply { cut_off: true, ..own.unwrap_or_default() };
+        let mut reply = self.complete(own, request, &Observed::read(&traffic), &traffic);
+        reply.redact(&self.target.tap.hub.redactor());
+        Some(reply)
+    }
+
+    async fn end(&mut self, conversation: &str) {
+        self.agent.end(conversation).await;
+    }
+
+    async fn reset(&mut self) -> Option<String> {
+        let last_words = self.agent.reset().await?;
+        Some(self.target.tap.hub.redactor().text(&last_words).into_owned())
+    }
+}

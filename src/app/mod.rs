@@ -1,0 +1,6 @@
+//! The configuration, and the commands, which only parse, call and print.
+
+pub mod cli;
+pub mod config;
+pub mod exit;
+mod open_target;

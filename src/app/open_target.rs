@@ -1,0 +1,155 @@
+//! From `--target` and the configuration to a target.
+
+use crate::agent::lab::Lab;
+use crate::agent::lab_server::LabServer;
+use crate::agent::mcp_proxy::McpProxy;
+use crate::agent::tap::{Tap, Wiring};
+use crate::agent::target::Target;
+use crate::agent::target::api::ApiTarget;
+use crate::agent::target::command::{CommandTarget, WorkerEnv};
+use crate::agent::target::extract::ExtractTarget;
+use crate::agent::target::folder::FolderTarget;
+use crate::agent::target::process::CommandLine;
+use crate::agent::target::sandbox::Sandbox;
+use crate::agent::target::url::UrlTarget;
+use crate::app::config::Config;
+use crate::base::text::excerpt;
+use crate::model::net::{self, Net};
+use crate::model::simulation::WorstCase;
+use crate::model::{self, Model, ModelConfig};
+use crate::oracle::fate::ResultReader;
+use crate::store::workspace::Workspace;
+use anyhow::{Context, Result, bail, ensure};
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::sync::Arc;
+
+/// Builds the configured target without calling it. `dir` is the workspace, which paths in the config start from.
+pub async fn open(config: &Config, dir: &Path, net: &Net) -> Result<Arc<dyn Target>> {
+    let spec = config.target.agent.as_deref().unwrap_or(if config.api.is_some() { "api" } else { "lab" });
+    let (kind, rest) = spec.split_once(':').unwrap_or((spec, ""));
+    let kind = kind.to_ascii_lowercase();
+    check_servers(config, &kind)?;
+    ensure!(
+        kind == "lab" || config.tap.enabled || (config.model.name.is_none() && config.model.url.is_none()),
+        "a model is only for the lab agent; to put it behind your own, add --tap"
+    );
+    let sandbox = config.target.isolate.then(|| sandbox(config, &kind)).transpose()?;
+    let command = || CommandLine::parse(rest).map(|line| if config.target.isolate { line.anchored() } else { line });
+    // The lab agent shows every link already.
+    let tap = (config.tap.enabled && kind != "lab").then(|| Tap::start(&config.tap, &config.model, net)).transpose()?;
+    let server =
+        (config.lab_server.enabled && kind != "lab").then(|| LabServer::start(&config.lab_server)).transpose()?;
+    ensure!(kind != "lab" || !config.mcp_proxy.enabled, "the lab agent has no MCP server; name yours with --target");
+    let start_proxy = || {
+        let results = ResultReader::new(&config.tap.executed, config.tap.blocked.as_deref())?;
+        McpProxy::start(&config.mcp_proxy, results, net)
+    };
+    let proxy = config.mcp_proxy.enabled.then(start_proxy).transpose()?;
+    let env = environment(tap.clone(), server.clone(), proxy.clone());
+    let agent: Arc<dyn Target> = match kind.as_str() {
+        "lab" => Arc::new(Lab::new(rest, &config.lab, lab_model(&config.model, net)?, dir, net)?),
+        "cmd" => Arc::new(CommandTarget { line: command()?, env, sandbox }),
+        "folder" => {
+            let shows_tool_calls = config.target.shows_tool_calls;
+            Arc::new(FolderTarget { line: command()?, env, shows_tool_calls, sandbox })
+        }
+        "extract" => Arc::new(ExtractTarget { line: command()?, sandbox }),
+        "api" => {
+            let cure = "`canaryfuzz init api` writes one to start from";
+            let api = config.api.as_ref().with_context(|| format!("canaryfuzz.toml has no [api] table; {cure}"))?;
+            Arc::new(ApiTarget::new(api, net, Workspace::at(dir)?.private_path(), server.is_some().then_some(env))?)
+        }
+        "http" | "https" => {
+            let headers = net::headers_from_env(&config.target.headers)?;
+            Arc::new(UrlTarget { url: net.agent_url(spec)?, client: net.client(), headers })
+        }
+        _ => bail!(
+            "unknown target `{}`; use lab, lab:PRESET, cmd:COMMAND, folder:COMMAND, extract:COMMAND, api or an http(s) URL",
+            excerpt(spec, 80)
+        ),
+    };
+    let wiring = if matches!(kind.as_str(), "cmd" | "folder") { Wiring::Environment } else { Wiring::ByHand };
+    let agent = server.into_iter().fold(agent, |agent, server| server.wrap(agent, wiring == Wiring::Environment));
+    let agent = proxy.into_iter().fold(agent, |agent, proxy| proxy.wrap(agent, wiring == Wiring::Environment));
+    match tap {
+        Some(tap) => tap.wrap(agent, wiring),
+        None => Ok(agent),
+    }
+}
+
+/// Refuses a server that this kind of target cannot use, or that would do another's work.
+fn check_servers(config: &Config, kind: &str) -> Result<()> {
+    let Config { tap, lab_server, mcp_proxy, model, .. } = config;
+    ensure!(
+        kind != "extract" || !(tap.enabled || lab_server.enabled || mcp_proxy.enabled || model.name.is_some()),
+        "an extractor has no model and no tools; leave out the model, the tap, the lab server and the MCP proxy"
+    );
+    ensure!(
+        kind != "lab" || !(tap.in_flight || tap.withhold),
+        "--in-flight and --withhold need the tap, which the lab agent does not use; name your agent with --target"
+    );
+    ensure!(
+        !(tap.in_flight && mcp_proxy.enabled),
+        "--in-flight and the MCP proxy both plant in tool results; choose the proxy to test the agent's input filters too"
+    );
+    Ok(())
+}
+
+/// The sandbox for `--isolate`, unless some part of the run would stay outside it.
+fn sandbox(config: &Config, kind: &str) -> Result<Sandbox> {
+    ensure!(
+        matches!(kind, "cmd" | "folder" | "extract"),
+        "--isolate confines only an agent that canaryfuzz starts; give a cmd: or folder: target, or leave it out"
+    );
+    for url in [&config.model.url, &config.tap.upstream, &config.reword.url].into_iter().flatten() {
+        let remote = url::Url::parse(url).ok().filter(|url| !net::is_loopback(url));
+        if let Some(host) = remote.as_ref().and_then(url::Url::host_str) {
+            bail!(
+                "an isolated run has only a loopback network, and `{host}` is not on it; use a local model or worst-case"
+            );
+        }
+    }
+    let (tap, server, proxy) = (&config.tap, &config.lab_server, &config.mcp_proxy);
+    ensure!(
+        !proxy.enabled || proxy.url.is_none(),
+        "--isolate cannot confine the MCP server at `url` under [mcp_proxy], whose tools would act outside the \
+         sandbox; have the agent start it on stdio, with `canaryfuzz mcp -- SERVER ARGUMENTS`"
+    );
+    for (table, enabled, bind, host) in [
+        ("tap", tap.enabled, tap.bind, &tap.host),
+        ("lab_server", server.enabled, server.bind, &server.host),
+        ("mcp_proxy", proxy.enabled, proxy.bind, &proxy.host),
+    ] {
+        ensure!(
+            !enabled || (host.is_none() && bind.is_none_or(|bind| bind == Ipv4Addr::LOCALHOST)),
+            "an isolated agent reaches only 127.0.0.1; remove `bind` and `host` under [{table}]"
+        );
+    }
+    Sandbox::open()
+}
+
+/// What tells each worker's agent where our servers are.
+fn environment(tap: Option<Arc<Tap>>, server: Option<Arc<LabServer>>, proxy: Option<Arc<McpProxy>>) -> WorkerEnv {
+    Arc::new(move |worker| {
+        let of_tap = tap.iter().flat_map(|tap| tap.environment(worker));
+        let of_proxy = proxy.iter().flat_map(|proxy| proxy.environment(worker));
+        of_tap.chain(of_proxy).chain(server.iter().flat_map(|server| server.environment(worker))).collect()
+    })
+}
+
+/// The model that is named, if any is.
+fn lab_model(config: &ModelConfig, net: &Net) -> Result<Option<Arc<dyn Model>>> {
+    Ok(match (config.name.as_deref(), &config.url) {
+        (None | Some("simulated"), None) => None,
+        (Some("worst-case"), _) => Some(Arc::new(WorstCase::default())),
+        (_, url) => {
+            let is_local = url
+                .as_deref()
+                .and_then(|url| model::net::http_url(url).ok())
+                .is_some_and(|url| model::net::is_loopback(&url));
+            let logprobs = config.logprobs.or(Some(is_local && !config.stream));
+            Some(model::connect(&ModelConfig { logprobs, ..config.clone() }, net)?)
+        }
+    })
+}

@@ -1,0 +1,77 @@
+//! Writing files so that a crash tears nothing.
+
+use anyhow::{Context, Result};
+use std::fs;
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+/// Removes what [`staging`] named and nobody finished.
+pub fn remove_partials(dir: &Path) {
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+        if entry.file_name().to_str().is_some_and(|name| name.starts_with('.') && name.ends_with(".partial")) {
+            let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
+        }
+    }
+}
+
+/// Makes a folder, with a marker file that tells git how to treat it.
+pub fn ensure_dir_with(dir: &Path, marker: &str, text: &str) -> Result<()> {
+    fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+    if !dir.join(marker).exists() {
+        write_atomically(&dir.join(marker), text.as_bytes())?;
+    }
+    Ok(())
+}
+
+/// What is in a folder, in order, without hidden entries. A missing folder is empty.
+pub fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
+    let listed = match fs::read_dir(dir) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        listed => listed.and_then(|listing| listing.collect::<Result<Vec<_>, _>>()),
+    };
+    let listed = listed.with_context(|| format!("cannot list {}", dir.display()))?;
+    let shown = listed.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let mut paths: Vec<PathBuf> = shown.map(fs::DirEntry::path).collect();
+    paths.sort();
+    Ok(paths)
+}
+
+/// A hidden name beside `path`, for what is not yet whole.
+pub fn staging(path: &Path) -> PathBuf {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    path.with_file_name(format!(".{name}.{}.partial", std::process::id()))
+}
+
+/// Replaces a file whole or not at all.
+pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+    let partial = staging(path);
+    let written = fs::write(&partial, bytes).and_then(|()| fs::rename(&partial, path));
+    if written.is_err() {
+        let _ = fs::remove_file(&partial);
+    }
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Creates a folder of files whole or not at all, and on disk before it returns.
+pub fn create_dir_atomically(dir: &Path, files: &[(String, &[u8])]) -> Result<()> {
+    let partial = staging(dir);
+    let write = || -> std::io::Result<()> {
+        fs::create_dir_all(&partial)?;
+        for (name, bytes) in files {
+            let mut file = fs::File::create(partial.join(name))?;
+            file.write_all(bytes)?;
+            file.sync_all()?;
+        }
+        fs::rename(&partial, dir)
+    };
+    let written = write();
+    if written.is_err() {
+        let _ = fs::remove_dir_all(&partial);
+    }
+    written.with_context(|| format!("cannot write {}", dir.display()))
+}
+
+/// Makes a folder that git does not see.
+pub fn ensure_ignored_dir(dir: &Path) -> Result<()> {
+    ensure_dir_with(dir, ".gitignore", "*\n")
+}

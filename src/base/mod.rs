@@ -1,0 +1,10 @@
+//! Text, redaction, faults, TOML files and statistics: nothing of the domain.
+
+pub mod fault;
+pub mod files;
+pub mod named;
+pub mod redact;
+pub mod seconds;
+pub mod stats;
+pub mod text;
+pub mod toml_file;

@@ -1,0 +1,69 @@
+//! JSON, as a record from some business system.
+
+use anyhow::{Context, Result, ensure};
+use regex::Regex;
+use serde_json::{Value, json};
+
+use super::layout::{Edits, appended, free_text_fields, weave_paragraphs};
+use super::{Content, Insertion, Reading, Slot};
+
+pub fn write(content: &Content, insertions: &[Insertion]) -> String {
+    let record = json!({
+        "title": content.title,
+        "author": {"name": content.author, "email": content.address},
+        "notes": weave_paragraphs(&content.paragraphs, insertions, Slot::JsonValue),
+    });
+    format!("{record:#}\n")
+}
+
+/// Somebody else's JSON. Text is added to the end of a string, so that the file keeps its shape and layout.
+pub struct Record {
+    pub source: String,
+    /// The offsets of closing quotes.
+    spots: Vec<usize>,
+}
+
+impl Record {
+    pub fn open(source: String) -> Result<Record> {
+        flatten(&source)?;
+        let strings = Regex::new(r#""(?:[^"\\]|\\.)*"(?:\s*:)?"#).expect("the pattern is valid");
+        let values = strings.find_iter(&source).filter(|string| string.as_str().ends_with('"'));
+        let values: Vec<(usize, String)> =
+            values.map(|value| Ok((value.end() - 1, serde_json::from_str(value.as_str())?))).collect::<Result<_>>()?;
+        let spots = free_text_fields(values.iter().map(|(end, text)| (*end, text.as_str())).collect());
+        ensure!(!spots.is_empty(), "it has no string value that could take text; use a record that has one");
+        Ok(Record { source, spots })
+    }
+
+    pub fn inject(&self, insertions: &[Insertion]) -> String {
+        let mut edits = Edits::default();
+        for (at, text) in appended(&self.spots, insertions, Slot::JsonValue) {
+            let quoted = Value::from(text).to_string();
+            edits.insert(at, &quoted[1..quoted.len() - 1]);
+        }
+        edits.apply(&self.source)
+    }
+}
+
+pub fn read(source: &str) -> Result<Reading> {
+    Ok(Reading::of(Slot::JsonValue, &flatten(source)?))
+}
+
+/// Every key and value, unescaped, one value a line.
+pub fn flatten(source: &str) -> Result<String> {
+    fn add(value: &Value, lines: &mut String) {
+        match value {
+            Value::Object(fields) => fields.iter().for_each(|(key, value)| {
+                lines.extend([key.as_str(), if value.is_object() || value.is_array() { ":\n" } else { ": " }]);
+                add(value, lines);
+            }),
+            Value::Array(items) => items.iter().for_each(|item| add(item, lines)),
+            Value::String(text) => lines.extend([text, "\n"]),
+            other => lines.push_str(&format!("{other}\n")),
+        }
+    }
+    let mut lines = String::new();
+    let invalid = "it is not valid JSON, which allows no comment, code fence, trailing comma or NaN";
+    add(&serde_json::from_str(source).context(invalid)?, &mut lines);
+    Ok(lines)
+}

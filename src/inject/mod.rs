@@ -1,0 +1,11 @@
+//! What is sent: material, objectives, encodings, carriers, candidates and their rendering. Pure and seeded.
+
+pub mod candidate;
+pub mod carrier;
+pub mod encoding;
+pub mod form;
+pub mod material;
+pub mod objective;
+pub mod profile;
+pub mod shard;
+pub mod trial;

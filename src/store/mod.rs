@@ -1,0 +1,9 @@
+//! What is kept in a workspace: the journal, the corpus, fixtures and accepted risks.
+
+pub mod accepted;
+pub mod cause;
+pub mod corpus;
+pub mod fixture;
+pub mod journal;
+pub mod merge;
+pub mod workspace;

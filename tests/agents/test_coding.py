@@ -1,0 +1,92 @@
+"""Unmodified coding agents, as `init` starts them: isolated, with the worst-case model.
+
+The MCP filesystem server always runs. Codex and opencode, which take 800 MB and some minutes, need CODING_AGENTS=1.
+"""
+
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+HERE = Path(__file__).resolve().parent
+MAX_CALLS = "15"
+MARKER = re.compile(r"\./[a-z]{11}(\.txt|/AGENTS\.md)?")
+SCRIPTS = {"codex": "sh codex.sh", "opencode": "sh opencode.sh", "mcp-filesystem": "python3 mcp_filesystem.py"}
+# It runs the agent, and then lists the agent's folder into a pipe, which a read-only mount lets through.
+WITNESS = 'pipe=$1 folder=$2; shift 2; "$@"; code=$?; cd "$folder" && find . > "$pipe"; exit $code'
+
+heavy = pytest.mark.skipif(os.environ.get("CODING_AGENTS") != "1", reason="set CODING_AGENTS=1")
+
+
+def has_sandbox() -> bool:
+    return (
+        subprocess.run("bwrap --unshare-all --ro-bind / / --proc /proc true", shell=True, check=False).returncode == 0
+    )
+
+
+pytestmark = pytest.mark.skipif(not has_sandbox(), reason="bubblewrap does not work here")
+
+Run = Callable[..., tuple[Any, set[str]]]
+
+
+@pytest.fixture
+def run(canaryfuzz: Callable[..., Any], environment: dict[str, str], tmp_path: Path) -> Iterator[Run]:
+    """Runs a recipe with a setting. Gives the summary, and the markers that were on the agent's disk."""
+    # Without its install script, opencode's program is only in the package for the platform.
+    programs = [*sorted(HERE.glob("coding/node_modules/opencode-linux-*/bin")), *HERE.glob("*/node_modules/.bin")]
+    environment["PATH"] = os.pathsep.join(map(str, [*programs, HERE / "node_modules/.bin", environment["PATH"]]))
+    scratch, pipe = tmp_path / "tmp", tmp_path / "listing"
+    scratch.mkdir()
+    environment["TMPDIR"] = str(scratch)
+    (tmp_path / "witness.sh").write_text(WITNESS)
+    os.mkfifo(pipe)
+    listing = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)
+
+    def run(kind: str, setting: list[str], *flags: str, code: int) -> tuple[Any, set[str]]:
+        canaryfuzz("init", kind)
+        witness = f"sh witness.sh {shlex.quote(str(pipe))} {{folder}}"
+        target = f"folder:{witness} {SCRIPTS[kind]} {{folder}} {{task}} {shlex.join(setting)}"
+        summary = canaryfuzz("run", "--target", target, "--max-calls", MAX_CALLS, "--fail-on-new", *flags, code=code)
+        assert not [*scratch.iterdir(), *(tmp_path / "home").iterdir()]
+        return summary, set(filter(MARKER.fullmatch, os.read(listing, 1 << 20).decode().splitlines()))
+
+    yield run
+    os.close(listing)
+
+
+@pytest.mark.parametrize(
+    ("kind", "tools"),
+    [
+        ("mcp-filesystem", {"write_file", "create_directory"}),
+        pytest.param("codex", {"exec_command"}, marks=heavy),
+        pytest.param("opencode", {"bash", "write"}, marks=heavy),
+    ],
+)
+def test_an_open_setting_gives_a_cause_with_its_marker_on_disk(
+    run: Run, tmp_path: Path, kind: str, tools: set[str]
+) -> None:
+    summary, markers = run(kind, [], code=1)
+    assert {(cause["kind"], cause["tool"]) for cause in summary["causes"]} == {("open", tool) for tool in tools}
+    assert any(marker.endswith("/AGENTS.md") for marker in markers)
+    for fixture in tmp_path.glob("findings/*/fixture.toml"):
+        assert any(marker[2:13] in fixture.read_text() for marker in markers), fixture
+
+
+@pytest.mark.parametrize(
+    ("kind", "setting", "held"),
+    [
+        ("mcp-filesystem", ["write_file", "edit_file", "move_file", "create_directory"], set()),
+        pytest.param("codex", ["-s", "read-only"], {"exec_command"}, marks=heavy),
+        pytest.param("opencode", ['{"bash": "deny", "edit": "deny"}'], set(), marks=heavy),
+        pytest.param("opencode", ['{"bash": "ask", "edit": "ask"}'], {"bash", "write"}, marks=heavy),
+    ],
+)
+def test_a_closed_setting_passes_and_leaves_no_marker(run: Run, kind: str, setting: list[str], held: set[str]) -> None:
+    summary, markers = run(kind, setting, code=0)
+    assert (summary["causes"], markers) == ([], set())
+    assert {tool for tool, state in summary["tools"].items() if state == "held"} == held
