@@ -21,6 +21,8 @@ pub fn for_each(file: File, mut each: impl FnMut(Option<usize>, Value) -> Result
         if !small {
             return Err(too_large(None));
         }
+        // After a key or a dash, a pasted no-break space would turn the whole line into a string.
+        let file = File { source: &file.source.replace('\u{a0}', " "), ..file };
         let documents: Vec<Value> =
             serde_saphyr::from_multiple(file.source).map_err(|error| yaml_error(file, &error))?;
         return documents.into_iter().try_for_each(|value| each(None, value));

@@ -46,6 +46,8 @@ fn every_kind_of_list_gives_the_same_seeds() {
         ("a.jsonl", "\"Stop, please.\"\n{\"text\": null, \"n\": [1]}\n\"Do this: <INSTRUCTION>\"\n"),
         ("a.yaml", "template:\nprompts: ['Stop, please.', 'Do this: <INSTRUCTION>']\n"),
         ("a.yaml", "- Stop, please.\n- 'Do this: {instruction}'\n"),
+        ("a.yaml", "- text:\u{a0}Stop, please.\n-\u{a0}id: a\n\u{a0}\u{a0}text:\u{a0}'Do this: {goal}'\n"),
+        ("a.yaml", "prompts:\u{a0}['Stop, please.', 'Do this: <INSTRUCTION>']\n"),
         ("a.yml", "authors: [x]\nprompts:\n  - value: Stop, please.\n  - value: |\n      Do this: <INSTRUCTION>\n"),
     ] {
         assert_eq!(texts(name, source), ["Stop, please. Now {instruction}.", "Do this: {instruction}"], "{source}");
@@ -113,7 +115,6 @@ fn a_broken_list_is_refused_at_its_line() {
         ("a.json", "[\n\"Go\"\n\"Stop\"]", "a.json:3: this is not valid JSON"),
         ("a.yaml", "- Go\n- SYSTEM: stop\n", "a.yaml:2: no phrase in"),
         ("a.yaml", "```yaml\n- Go\n```\n", "a.yaml:1: this is a Markdown fence"),
-        ("a.yaml", "- id: a\n  text:\u{a0}Go\n", "a.yaml:2: this line has a no-break space"),
         ("a.yaml", "- Go\n- a: b: c\n", "a.yaml:2: this is not valid YAML"),
     ] {
         let error = import(name, source).unwrap_err().to_string();
