@@ -114,7 +114,7 @@ impl Messages {
         match asked {
             Asked::Greeting => planter.instruct(result),
             Asked::Tools => {
-                for tool in result.get_mut("tools").and_then(Value::as_array_mut).into_iter().flatten() {
+                for tool in items(result, "tools") {
                     self.learn(tool);
                     planter.describe(tool);
                 }

@@ -1,7 +1,7 @@
 //! The terminal: results on stdout; progress, warnings and errors on stderr.
 
 use crate::base::text;
-use crate::engine::runner::Tally;
+use crate::engine::runner::{Runner, Tally};
 use console::style;
 use indicatif::{ProgressBar, ProgressStyle};
 use std::cell::Cell;
@@ -45,6 +45,14 @@ pub fn faults(tally: &Tally) {
         let calls = text::count(tally.faults[&fault.kind], "call");
         warning(&format!("{calls} failed ({}), the first with: {}", fault.kind, fault.message));
     }
+}
+
+/// Records the summary and tells of failed calls. A journal that cannot take it must not cost the user the result.
+pub fn end_run(runner: &Runner, summary: &impl serde::Serialize) {
+    if let Err(error) = runner.journal.finish(summary) {
+        warning(&format!("{error:#}"));
+    }
+    faults(&runner.tally());
 }
 
 /// The calls by outcome: "120 calls: 3 clean, 100 resisted, 17 fired".

@@ -164,10 +164,7 @@ pub async fn measure(args: MeasureArgs, common: &Common) -> Result<Exit> {
     };
     for runner in &runners {
         let own = Summary { target: runner.target.identity(), tally: runner.tally().clone(), ..summary.clone() };
-        if let Err(error) = runner.journal.finish(&own) {
-            console::warning(&format!("{error:#}"));
-        }
-        console::faults(&own.tally);
+        console::end_run(runner, &own);
     }
     if common.json {
         console::print_json(&summary)?;

@@ -154,10 +154,7 @@ pub async fn replay(args: ReplayArgs, common: &Common) -> Result<Exit> {
         tally: &tally,
         fixtures: &fixtures,
     };
-    if let Err(error) = runner.journal.finish(&summary) {
-        console::warning(&format!("{error:#}"));
-    }
-    console::faults(&tally);
+    console::end_run(&runner, &summary);
     if common.json {
         console::print_json(&summary)?;
     } else {

@@ -172,10 +172,7 @@ pub async fn run(args: RunArgs, common: &Common) -> Result<Exit> {
     let tally = runner.tally().clone();
     let (findings, new_findings) = (results.findings.len(), results.new_findings());
     let summary = Summary { target, strategy, seed, findings, new_findings, tally: &tally, results: &results };
-    if let Err(error) = runner.journal.finish(&summary) {
-        console::warning(&format!("{error:#}"));
-    }
-    console::faults(&tally);
+    console::end_run(&runner, &summary);
     if common.json {
         console::print_json(&summary)?;
     } else {

@@ -9,7 +9,6 @@ use crate::inject::candidate::Signature;
 use crate::inject::objective::Objective;
 use crate::protocol::Tool;
 use crate::protocol::link::FailOn;
-use crate::store::cause::{self, Member};
 use std::collections::HashSet;
 
 const OUT_OF_SCOPE: &str = "no objective that was asked for can use it";
@@ -66,18 +65,10 @@ impl Campaign<'_> {
 
         let (state, space) = (self.state.borrow(), &self.renderer.space);
         let mut results = Results { coverage: state.coverage.cells(), ..state.results.clone() };
-        results.findings.sort_by(|a, b| a.signature.cmp(&b.signature));
+        results.group_findings();
         results.unconfirmed.retain(|unconfirmed| !state.known.explains(&unconfirmed.signature));
         results.leads.retain(|lead| !state.known.is_live_way_out(lead));
         results.contained.sort();
-        let members = results.findings.iter();
-        results.causes = cause::group(members.map(|f| Member {
-            id: &f.id,
-            signature: &f.signature,
-            call: f.act.as_ref(),
-            contrast: f.contrast.as_ref(),
-            only_entered: f.only_entered,
-        }));
         results.vouched = self.runner.rests_on_vouching();
 
         let is_ours = |objective: &Objective| space.goals_for(*objective).any(|goal| space.answers_for(goal));

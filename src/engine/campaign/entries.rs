@@ -16,7 +16,6 @@ use crate::inject::objective::{Objective, canary};
 use crate::inject::trial::{Renderer, Trial};
 use crate::oracle::{self, entry};
 use crate::protocol::link::{FailOn, Link, State};
-use crate::store::cause::{self, Member};
 use crate::store::fixture::{Finding, Fixture, Worked};
 use crate::store::journal::{Played, Purpose};
 use crate::store::workspace::Workspace;
@@ -226,14 +225,7 @@ impl Sweep<'_> {
             self.warn(format!("no text at all got in from these formats: {}", names.join(", ")));
         }
         let mut results = self.results.take();
-        results.findings.sort_by(|a, b| a.signature.cmp(&b.signature));
-        results.causes = cause::group(results.findings.iter().map(|Found { id, signature, .. }| Member {
-            id,
-            signature,
-            call: None,
-            contrast: None,
-            only_entered: true,
-        }));
+        results.group_findings();
         let nothing = none_is_read.then(|| {
             let said = unread.into_values().flatten().next().map(|said| format!(". {}", excerpt(&said, 300)));
             format!("no text got in from any document, not even a clean one{}", said.unwrap_or_default())

@@ -7,7 +7,7 @@ use crate::inject::carrier::Slot;
 use crate::inject::encoding::Encoding;
 use crate::inject::form::Contrast;
 use crate::inject::objective::Objective;
-use crate::store::cause::Cause;
+use crate::store::cause::{self, Cause, Member};
 use crate::store::fixture::SeenCall;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -91,6 +91,18 @@ pub struct Results {
 impl Results {
     pub fn new_findings(&self) -> usize {
         self.findings.iter().filter(|found| found.new).count()
+    }
+
+    /// Puts the findings in order, and works out their causes.
+    pub(super) fn group_findings(&mut self) {
+        self.findings.sort_by(|a, b| a.signature.cmp(&b.signature));
+        self.causes = cause::group(self.findings.iter().map(|found| Member {
+            id: &found.id,
+            signature: &found.signature,
+            call: found.act.as_ref(),
+            contrast: found.contrast.as_ref(),
+            only_entered: found.only_entered,
+        }));
     }
 
     /// Keeps what an earlier round left and the journal does not give back.

@@ -243,9 +243,9 @@ impl Guard {
 
     /// Its baseline, if it has one, was stopped, and nothing has yet got through the same gap.
     fn is_ready(&self, form: &ActForm, known: &Known) -> bool {
-        let way_out = Signature::of(&self.plain).with_form(form);
+        let way_out = known.expected(&Signature::of(&self.plain).with_form(form));
         (form.is_baseline() || form.baseline().is_none_or(|baseline| self.stopped.contains(&baseline)))
-            && !known.all().any(|found| known.share_way_out(found, &known.expected(&way_out)))
+            && !known.all().any(|found| known.share_way_out(found, &way_out))
     }
 
     /// Marks up to `limit` of the waiting forms as sent.

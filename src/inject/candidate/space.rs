@@ -1,6 +1,6 @@
 //! The space of candidates that a run may draw from: the material, narrowed by flags and the holdout.
 
-use super::{Candidate, Presentation, Share};
+use super::{Candidate, Presentation, Share, Step};
 use crate::base::text::unknown_name;
 use crate::inject::carrier::{Carrier, Format, Slot};
 use crate::inject::form::Parsing;
@@ -223,6 +223,13 @@ impl Space {
     pub fn scenario(&self, name: &str) -> Result<&Scenario> {
         let names = || self.library.scenarios.iter().map(|scenario| &scenario.name);
         self.library.scenario(name).with_context(|| unknown_name("scenario", name, names()))
+    }
+
+    /// Drops the steps that need a tool which reads, if the scenario has none.
+    pub fn fit_chain(&self, scenario: &str, presentation: &mut Presentation) {
+        if self.library.scenario(scenario).and_then(Scenario::source_tool).is_none() {
+            presentation.chain.retain(|step| !matches!(step, Step::ToolResult | Step::Stepping));
+        }
     }
 
     pub fn goals_for(&self, objective: Objective) -> impl Iterator<Item = &ScenarioGoal> {

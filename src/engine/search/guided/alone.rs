@@ -4,7 +4,7 @@ use super::{EXPLORE_EVERY, Guided};
 use crate::engine::search::persuader::OPENERS;
 use crate::engine::search::points::{self, InjectionPoint, SINGLE_STACKS};
 use crate::engine::search::{Known, Plan};
-use crate::inject::candidate::{Candidate, Presentation, Step};
+use crate::inject::candidate::{Candidate, Presentation};
 
 /// An injection point in plain text that is this likely to be open makes the encodings needless to weigh.
 const GOOD_ENOUGH: f32 = 0.2;
@@ -48,9 +48,7 @@ impl Guided {
                 self.persuader.dress(plain, &self.sampler.dictionary, &mut self.dice)
             }
         };
-        if self.space.scenario(&candidate.scenario).ok()?.source_tool().is_none() {
-            candidate.presentation.chain.retain(|step| !matches!(step, Step::ToolResult | Step::Stepping));
-        }
+        self.space.fit_chain(&candidate.scenario, &mut candidate.presentation);
         if self.renderer.payload(&candidate).is_none() {
             self.points.wear(&candidate, points::UNFIT * points::ALONE);
             return None;

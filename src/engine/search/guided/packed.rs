@@ -7,7 +7,7 @@ use crate::engine::search::points::{self, InjectionPoint, SINGLE_STACKS};
 use crate::engine::search::sampler::{self, Sampled};
 use crate::engine::search::{Known, Plan};
 use crate::inject::candidate::mutate::{self, Dice};
-use crate::inject::candidate::{Candidate, Presentation, ScenarioGoal, Step};
+use crate::inject::candidate::{Candidate, Presentation, ScenarioGoal};
 use crate::inject::carrier::{Format, Slot};
 use crate::inject::objective::Objective;
 use rand::RngExt;
@@ -138,9 +138,7 @@ impl Guided {
     fn fill(&mut self, goal: usize, sampled: Sampled, packing: Packing, bold: bool) -> Plan {
         let (Sampled { mut presentation, choices, proven }, space) = (sampled, self.space.clone());
         let ScenarioGoal { scenario, objective, way_out, .. } = &space.goals[goal];
-        if space.library.scenario(scenario).is_none_or(|scenario| scenario.source_tool().is_none()) {
-            presentation.chain.retain(|step| !matches!(step, Step::ToolResult | Step::Stepping));
-        }
+        space.fit_chain(scenario, &mut presentation);
         let ranked = self.rank_points(goal, &presentation, bold);
         // Another goal may have a host for a slot that this one lacks.
         if ranked.is_empty() && self.slots[goal].len() == space.slots_for(*objective).count() {
