@@ -23,7 +23,7 @@ jobs:
       # On Linux this builds in a container with an old glibc, so that the binary runs on older systems too.
       - uses: PyO3/maturin-action@v1
         with:
-          args: --release --out dist
+          args: --profile dist --out dist
           manylinux: 2_28
       - name: Try the wheel outside the checkout, and pack its binary
         run: |
