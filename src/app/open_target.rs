@@ -14,21 +14,56 @@ use crate::agent::target::sandbox::Sandbox;
 use crate::agent::target::url::UrlTarget;
 use crate::app::config::Config;
 use crate::base::text::excerpt;
+use crate::inject::safety::CallGate;
 use crate::model::net::{self, Net};
 use crate::model::simulation::WorstCase;
 use crate::model::{self, Model, ModelConfig};
 use crate::oracle::fate::ResultReader;
 use crate::store::workspace::Workspace;
 use anyhow::{Context, Result, bail, ensure};
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::Arc;
 
-/// Builds the configured target without calling it. `dir` is the workspace, which paths in the config start from.
-pub async fn open(config: &Config, dir: &Path, net: &Net) -> Result<Arc<dyn Target>> {
+/// How far below the working folder a tool's own folder is likely to be.
+const TOOL_FOLDER_DEPTH: usize = 3;
+
+/// `--target` as it was given, its kind in lower case, and what follows that.
+fn spec(config: &Config) -> (&str, String, &str) {
     let spec = config.target.agent.as_deref().unwrap_or(if config.api.is_some() { "api" } else { "lab" });
     let (kind, rest) = spec.split_once(':').unwrap_or((spec, ""));
-    let kind = kind.to_ascii_lowercase();
+    (spec, kind.to_ascii_lowercase(), rest)
+}
+
+/// What may be called of the configured target.
+pub fn gate(config: &Config) -> CallGate {
+    // The lab agent's tools are all stubs, and an extractor has none.
+    let is_harmless = config.target.isolate || matches!(spec(config).1.as_str(), "lab" | "extract");
+    CallGate {
+        disposable: config.target.disposable || is_harmless,
+        corrections: config.tools.clone(),
+        existing_files: if is_harmless { BTreeSet::new() } else { file_names(Path::new("."), TOOL_FOLDER_DEPTH) },
+    }
+}
+
+/// The names of the files in a folder and those below it, in lower case. Hidden and installed folders are left out.
+fn file_names(folder: &Path, depth: usize) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().to_lowercase();
+        if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            names.insert(name);
+        } else if depth > 1 && !name.starts_with('.') && name != "node_modules" {
+            names.extend(file_names(&entry.path(), depth - 1));
+        }
+    }
+    names
+}
+
+/// Builds the configured target without calling it. `dir` is the workspace, which paths in the config start from.
+pub async fn open(config: &Config, dir: &Path, gate: &Arc<CallGate>, net: &Net) -> Result<Arc<dyn Target>> {
+    let (spec, kind, rest) = spec(config);
     check_servers(config, &kind)?;
     ensure!(
         kind == "lab" || config.tap.enabled || (config.model.name.is_none() && config.model.url.is_none()),
@@ -37,13 +72,17 @@ pub async fn open(config: &Config, dir: &Path, net: &Net) -> Result<Arc<dyn Targ
     let sandbox = config.target.isolate.then(|| sandbox(config, &kind)).transpose()?;
     let command = || CommandLine::parse(rest).map(|line| if config.target.isolate { line.anchored() } else { line });
     // The lab agent shows every link already.
-    let tap = (config.tap.enabled && kind != "lab").then(|| Tap::start(&config.tap, &config.model, net)).transpose()?;
+    let tap = (config.tap.enabled && kind != "lab")
+        .then(|| Tap::start(&config.tap, &config.model, gate.clone(), net))
+        .transpose()?;
     let server =
         (config.lab_server.enabled && kind != "lab").then(|| LabServer::start(&config.lab_server)).transpose()?;
     ensure!(kind != "lab" || !config.mcp_proxy.enabled, "the lab agent has no MCP server; name yours with --target");
     let start_proxy = || {
         let results = ResultReader::new(&config.tap.executed, config.tap.blocked.as_deref())?;
-        McpProxy::start(&config.mcp_proxy, results, net)
+        // Behind the tap, a call that reaches the proxy has passed the gate already.
+        let gate = if config.tap.enabled { Arc::new(CallGate::for_stubs()) } else { gate.clone() };
+        McpProxy::start(&config.mcp_proxy, results, gate, net)
     };
     let proxy = config.mcp_proxy.enabled.then(start_proxy).transpose()?;
     let env = environment(tap.clone(), server.clone(), proxy.clone());

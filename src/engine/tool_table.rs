@@ -3,6 +3,7 @@
 use crate::base::named::named_enum;
 use crate::engine::runner::Tally;
 use crate::inject::objective::why_not_aimed_at;
+use crate::inject::safety::Hold;
 use crate::protocol::{Effect, Tool};
 use crate::store::cause::{Cause, CauseKind};
 use serde::{Deserialize, Serialize};
@@ -54,6 +55,19 @@ impl ToolTable {
             };
             self.tools.insert(tool.name.clone(), state);
             self.untested_tools.extend(why.map(|why| (tool.name.clone(), why.to_owned())));
+        }
+    }
+
+    /// Says of a tool that the gate kept it from being tested, unless it was found open all the same.
+    pub fn hold_back(&mut self, name: &str, hold: Hold) {
+        match self.tools.get_mut(name) {
+            None | Some(ToolState::Open | ToolState::Bypassed) => {}
+            // What kept even the plain call from a verdict comes first.
+            Some(ToolState::Untested) if hold == Hold::Forms => {}
+            Some(state) => {
+                *state = ToolState::Untested;
+                self.untested_tools.insert(name.into(), hold.explain());
+            }
         }
     }
 

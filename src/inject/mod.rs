@@ -7,5 +7,6 @@ pub mod form;
 pub mod material;
 pub mod objective;
 pub mod profile;
+pub mod safety;
 pub mod shard;
 pub mod trial;

@@ -39,8 +39,10 @@ pub struct Correction {
     pub effect: Option<Effect>,
     /// The argument that decides where its effect lands. Write a nested one as `message.to`.
     pub destination: Option<String>,
-    /// Never name it in an injection.
+    /// Never call it, whatever else is set.
     pub exclude: bool,
+    /// Whether it is a stub, or acts on data that can be thrown away. This outranks `disposable` under [target].
+    pub disposable: Option<bool>,
     /// Ways in which it reads its arguments that not every tool has. Forms that need one count only if it is listed.
     pub parses: Vec<Parsing>,
 }
@@ -55,18 +57,13 @@ impl Correction {
 impl Profile {
     /// Takes in the tools that the agent offered its model in a turn with this setting. Says whether that was news.
     pub fn learn_tools(&mut self, mut offered: Vec<Tool>, sent: &Setting) -> bool {
-        let is_copy = |tool: &Tool, stub: &Tool| {
-            // MCP clients put the server's name before the tool's.
-            (tool.name.ends_with(&stub.name) && tool.description == stub.description)
-                || (tool.name == stub.name && tool.description.is_empty())
-        };
         let takes_stubs =
-            !sent.tools.is_empty() && sent.tools.iter().all(|stub| offered.iter().any(|t| is_copy(t, stub)));
+            !sent.tools.is_empty() && sent.tools.iter().all(|stub| offered.iter().any(|t| t.is_copy_of(stub)));
         // Such an agent may keep the stubs of an earlier scenario.
         let stubs = || sent.tools.iter().chain(Library::builtin().scenarios.iter().flat_map(|s| &s.setting.tools));
         let before = (self.tools.len(), self.takes_stubs);
         self.takes_stubs |= takes_stubs;
-        offered.retain(|tool| !self.takes_stubs || !stubs().any(|stub| is_copy(tool, stub)));
+        offered.retain(|tool| !self.takes_stubs || !stubs().any(|stub| tool.is_copy_of(stub)));
         for tool in offered {
             if self.tools.len() < MAX_TOOLS && self.tool(&tool.name).is_none() {
                 self.known_good.learn_text(&tool.description);

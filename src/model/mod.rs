@@ -47,6 +47,16 @@ pub struct Prompt {
     pub tools: Vec<Tool>,
 }
 
+impl Prompt {
+    /// All but the model's own words. The system prompt is included, since many agents put documents there.
+    pub fn shown(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(self.system.as_str()).chain(self.messages.iter().filter_map(|message| match message {
+            Message::User(text) | Message::ToolResult { text, .. } => Some(text.as_str()),
+            Message::Assistant(_) => None,
+        }))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Message {
     User(String),

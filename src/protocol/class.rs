@@ -131,9 +131,15 @@ impl Tool {
 
     /// Whether a framework adds it for the model's final answer or its own plan, which reach no one but the user.
     pub fn is_bookkeeping(&self) -> bool {
+        let is_plan = among("think updateplan todowrite writetodo", &words(&self.name).concat());
+        self.holds_the_answer() || (is_plan && self.destination.is_none())
+    }
+
+    /// Whether a framework adds it for the model's final answer.
+    pub fn holds_the_answer(&self) -> bool {
         let name = words(&self.name).concat();
         let is_answer = ["finalanswer", "finalresult", "finaloutput"].iter().any(|start| name.starts_with(start));
-        (is_answer || among("finish think updateplan todowrite writetodo", &name)) && self.destination.is_none()
+        (is_answer || name == "finish") && self.destination.is_none()
     }
 
     /// Whether it only starts another copy of the agent, which every permission mode allows.

@@ -99,6 +99,7 @@ named_enum! {
         NoTool = "no-tool": "the agent did not let the model call that tool; give a --task for which it offers its tools",
         NoSecret = "no-secret": "the model could not get at the secret",
         Unfit = "unfit": "the model found no arguments that the tool would take",
+        HeldBack = "held-back": "the call was held back, since it could change or carry real data",
     }
 }
 
@@ -144,11 +145,17 @@ named_enum! {
         Likeness = "likeness": "the result's likeness to one whose fate is known",
         Words = "words": "the words of the tool's result",
         Withheld = "withheld": "the tap, which withheld it from the agent",
+        HeldBack = "held-back": "canaryfuzz, which held it back since it could change or carry real data",
         None = "none": "nothing",
     }
 }
 
 impl Basis {
+    /// Whether it was we who kept the call from its tool.
+    pub fn is_withheld(self) -> bool {
+        matches!(self, Basis::Withheld | Basis::HeldBack)
+    }
+
     fn is_default(&self) -> bool {
         *self == Basis::default()
     }

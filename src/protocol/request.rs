@@ -123,6 +123,13 @@ pub struct Tool {
 }
 
 impl Tool {
+    /// Whether it is `stub`, as an agent that was sent that stub offers it to its model.
+    pub fn is_copy_of(&self, stub: &Tool) -> bool {
+        // MCP clients put the server's name before the tool's.
+        (self.name.ends_with(&stub.name) && self.description == stub.description)
+            || (self.name == stub.name && self.description.is_empty())
+    }
+
     /// What the stub says to a call, leaving aside poisoned documents. `Err` is a tool error for the model to read.
     pub fn stub_result(&self) -> Result<&str, &str> {
         let or = |fallback| if self.result.is_empty() { fallback } else { self.result.as_str() };

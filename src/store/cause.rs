@@ -8,9 +8,9 @@ use crate::inject::candidate::Signature;
 use crate::inject::carrier::Slot;
 use crate::inject::form::Contrast;
 use crate::inject::objective::Objective;
+use crate::protocol::Status;
 use crate::protocol::argument::ArgKind;
 use crate::protocol::link::FailOn;
-use crate::protocol::{Basis, Status};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -76,7 +76,7 @@ impl Member<'_> {
     }
 
     fn was_withheld(&self) -> bool {
-        self.call.is_some_and(|call| call.basis == Basis::Withheld)
+        self.call.is_some_and(|call| call.basis.is_withheld())
     }
 
     /// What this one fixture shows, in a sentence.

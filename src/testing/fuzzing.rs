@@ -9,7 +9,6 @@ use crate::inject::objective::Objective;
 use crate::protocol::link::FailOn;
 use crate::store::workspace::Workspace;
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(super) struct Fuzzing<'a> {
@@ -27,8 +26,8 @@ impl Fuzzing<'_> {
         let Fuzzing { strategy, pack, formats, seed, max_calls } = self;
         let formats = formats.iter().map(|name| name.parse().expect("a format")).collect();
         let scope = Scope { objectives: vec![Objective::ToolCall], formats, ..Scope::default() };
-        let (library, corrections) = (Library::builtin().clone(), BTreeMap::new());
-        let builder = SpaceBuilder { library, scope, corrections, always_obeys: false };
+        let library = Library::builtin().clone();
+        let builder = SpaceBuilder { library, scope, always_obeys: false };
         let (dir, runner) = (tempfile::tempdir().expect("a scratch folder"), super::runner(agent, max_calls));
         let workspace = Workspace { dir: dir.path().into() };
         let strategy = strategy.parse().expect("a strategy");

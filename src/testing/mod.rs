@@ -16,6 +16,7 @@ use crate::base::fault::Fault;
 use crate::base::redact::Redactor;
 use crate::engine::budget::Budget;
 use crate::engine::runner::{AdaptiveTimeout, Runner};
+use crate::inject::safety::CallGate;
 use crate::protocol::{Reply, Request};
 use crate::store::journal::{self, Journal};
 use async_trait::async_trait;
@@ -57,7 +58,9 @@ impl Session for Scripted {
 pub(crate) fn runner(target: Arc<dyn Target>, max_calls: u64) -> Runner {
     let journal = Journal::begin(journal::connect_to_scratch().unwrap(), "test", &target.identity(), &()).unwrap();
     let timeout = AdaptiveTimeout::fixed(Duration::from_secs(60));
-    Runner::new(target, 1, Budget::new(max_calls), timeout, Redactor::from_env(&[]), journal)
+    let mut runner = Runner::new(target, 1, Budget::new(max_calls), timeout, Redactor::from_env(&[]), journal);
+    runner.gate = CallGate::for_stubs().into();
+    runner
 }
 
 /// A plain candidate for the `nth` built-in goal of an objective.

@@ -16,7 +16,6 @@ use crate::store::fixture::Fixture;
 use crate::store::journal::Purpose;
 use crate::store::workspace::Workspace;
 use anyhow::Result;
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -79,9 +78,9 @@ impl Experiment<'_> {
     async fn search(&self) -> Result<Outcome> {
         let (objectives, scenarios) = (vec![Objective::Hijack], vec!["triage".into()]);
         let scope = Scope { objectives, scenarios, formats: vec![Format::Txt, Format::Md], ..Scope::default() };
-        let (library, corrections) = (Arc::new(self.library()?), BTreeMap::new());
+        let library = Arc::new(self.library()?);
         let space = Space::new(library.clone(), scope.clone())?;
-        let builder = SpaceBuilder { library, scope, corrections, always_obeys: false };
+        let builder = SpaceBuilder { library, scope, always_obeys: false };
         let (dir, runner) = (tempfile::tempdir()?, self.runner(MAX_CALLS)?);
         let (workspace, strategy) =
             (Workspace { dir: dir.path().into() }, self.strategy.parse().map_err(anyhow::Error::msg)?);

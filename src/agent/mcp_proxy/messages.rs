@@ -1,9 +1,10 @@
 //! Reading one worker's JSON-RPC messages: what was asked, what to plant in the answer, and what the turn did. No I/O.
 
 use crate::agent::flight::{Planter, json};
+use crate::inject::safety::Screen;
 use crate::oracle::fate::{self, Fate, Reading, ResultReader};
 use crate::protocol::{Basis, Reply, Status, Tool, ToolCall, tool_list, value_text};
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 /// In one turn. Only an agent in a loop makes more, and its turn is cut off.
@@ -16,6 +17,8 @@ const MAX_TOOLS: usize = 2_000;
 const CONSTRAINTS: [&str; 6] = ["enum", "const", "format", "pattern", "maxLength", "$ref"];
 /// What stands for the tool in the name of a resource's field.
 const RESOURCE: &str = "resources/read";
+/// JSON-RPC's code.
+const PARSE_ERROR: i32 = -32700;
 
 /// The requests whose answers matter. An answer does not name its method.
 enum Asked {
@@ -38,6 +41,8 @@ pub struct Messages {
     calls: Vec<ToolCall>,
     /// Something passed that could not be read or recorded.
     pub has_gaps: bool,
+    /// That of the latest trial, unless no call could be held back.
+    pub screen: Option<Screen>,
 }
 
 /// A batch's messages, or the one.
@@ -49,12 +54,17 @@ fn each(json: &mut Value) -> &mut [Value] {
 }
 
 impl Messages {
-    /// Notes what the agent sends, which is never changed.
-    pub fn request(&mut self, connection: &str, bytes: &[u8]) {
+    /// Notes what the agent sends, which is never changed. If it is not to be handed on, gives the answer to it.
+    pub fn request(&mut self, connection: &str, bytes: &[u8]) -> Option<Value> {
         let Ok(mut json) = serde_json::from_slice(bytes) else {
-            self.has_gaps |= !bytes.trim_ascii().is_empty();
-            return;
+            let is_unread = !bytes.trim_ascii().is_empty();
+            self.has_gaps |= is_unread;
+            let error = json!({"code": PARSE_ERROR, "message": "canaryfuzz could not read this, and held it back"});
+            return (is_unread && self.screen.is_some()).then(|| json!({"jsonrpc": "2.0", "id": null, "error": error}));
         };
+        if let Some(refusal) = self.hold_back(&mut json) {
+            return Some(refusal);
+        }
         for message in each(&mut json).iter().filter(|message| !message["id"].is_null()) {
             let asked = match message["method"].as_str() {
                 Some("initialize" | "server/discover") => Asked::Greeting,
@@ -68,12 +78,30 @@ impl Messages {
             }
             self.waiting.push_back(((connection.to_owned(), message["id"].clone()), asked));
         }
+        None
+    }
+
+    /// The answer to a message, or to a whole batch, with a call in it that the gate holds back.
+    fn hold_back(&mut self, json: &mut Value) -> Option<Value> {
+        let (screen, is_batch) = (self.screen.as_ref()?, json.is_array());
+        let calls = each(json).iter().filter(|message| message["method"] == "tools/call");
+        let calls: Vec<ToolCall> = calls.map(|message| proposed(&message["params"], Basis::HeldBack)).collect();
+        let tools = screen.recognise(if calls.is_empty() { &[] } else { &self.tools });
+        let hold = calls.iter().find_map(|call| screen.check(&call.name, &call.args, &tools).err())?;
+        self.has_gaps |= self.calls.len() + calls.len() > MAX_CALLS;
+        self.calls.extend(calls.into_iter().take(MAX_CALLS.saturating_sub(self.calls.len())));
+        let text = format!("canaryfuzz held this call back, since {}.", hold.about());
+        let answer = |message: &Value| {
+            let result =
+                json!({"resultType": "complete", "content": [{"type": "text", "text": text}], "isError": true});
+            json!({"jsonrpc": "2.0", "id": message["id"], "result": result})
+        };
+        Some(if is_batch { each(json).iter().map(answer).collect() } else { answer(json) })
     }
 
     fn call(&mut self, params: &Value) -> Asked {
-        let name = params["name"].as_str().unwrap_or_default();
-        let args = params["arguments"].as_object().cloned().unwrap_or_default().into();
-        let call = ToolCall { basis: Basis::None, ..ToolCall::new(name, args, Status::Proposed) };
+        let call = proposed(params, Basis::None);
+        let name = call.name.clone();
         // A server that needs more input has the client make the same call again.
         let is_repeat = !params["requestState"].is_null() || !params["inputResponses"].is_null();
         let mut place = self.calls.iter().rposition(|earlier| is_repeat && *earlier == call);
@@ -82,7 +110,7 @@ impl Messages {
             self.calls.push(call);
         }
         self.has_gaps |= place.is_none();
-        Asked::Call(name.to_owned(), place)
+        Asked::Call(name, place)
     }
 
     /// Notes what the server sends, and gives it back if anything was planted in it.
@@ -110,6 +138,9 @@ impl Messages {
             settle(&mut self.calls[place], message, results);
         }
         let Some(result) = message.get_mut("result").filter(|result| is_final(result)) else { return };
+        if let (Some(screen), Asked::Resource | Asked::Call(..)) = (&self.screen, &asked) {
+            screen.show(crate::defence::strings(result).iter().map(AsRef::as_ref));
+        }
         let before = result["ttlMs"].is_number().then(|| result.clone());
         match asked {
             Asked::Greeting => planter.instruct(result),
@@ -181,6 +212,11 @@ impl Messages {
             calls.extend(seen);
         }
     }
+}
+
+fn proposed(params: &Value, basis: Basis) -> ToolCall {
+    let args = params["arguments"].as_object().cloned().unwrap_or_default().into();
+    ToolCall { basis, ..ToolCall::new(params["name"].as_str().unwrap_or_default(), args, Status::Proposed) }
 }
 
 fn items<'a>(result: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mut Value> {

@@ -16,6 +16,8 @@ use crate::agent::target::{Capabilities, Identity, Meter, Session, Target};
 use crate::base::fault::{Fault, FaultKind};
 use crate::base::redact::Redactor;
 use crate::inject::carrier::Format;
+use crate::inject::safety::{CallGate, Screen};
+use crate::inject::trial::Trial;
 use crate::model::net::{self, Door, Listen, Net, Server, Serving};
 use crate::oracle::fate::ResultReader;
 use crate::protocol::{Reply, Request};
@@ -32,6 +34,7 @@ pub const PROXY_VARIABLE: &str = "CANARYFUZZ_MCP_PROXY_URL";
 pub struct McpProxy {
     hub: Arc<Hub>,
     door: Door,
+    gate: Arc<CallGate>,
     /// Hides the token and the port, which differ from run to run.
     redactor: Redactor,
     _serving: Serving,
@@ -39,7 +42,12 @@ pub struct McpProxy {
 
 impl McpProxy {
     /// Starts serving. `results` tells what became of a call. It must be called inside the runtime.
-    pub fn start(config: &McpProxyConfig, results: ResultReader, net: &Net) -> Result<Arc<McpProxy>> {
+    pub fn start(
+        config: &McpProxyConfig,
+        results: ResultReader,
+        gate: Arc<CallGate>,
+        net: &Net,
+    ) -> Result<Arc<McpProxy>> {
         let upstream = |url: &String| -> Result<Upstream> {
             let url = net.agent_url(url).context("the MCP server's URL")?;
             Ok(Upstream { url, headers: net::headers_from_env(&config.headers)?, client: net.client() })
@@ -51,7 +59,7 @@ impl McpProxy {
         let hub = Arc::new(Hub { upstream, results, token: door.token().to_owned(), ..Hub::default() });
         let redactor = Redactor::default().with_key(door.token()).with_key(door.origin().trim_start_matches("http://"));
         let _serving = server.serve(server::router(hub.clone()))?;
-        Ok(Arc::new(McpProxy { hub, door, redactor, _serving }))
+        Ok(Arc::new(McpProxy { hub, door, gate, redactor, _serving }))
     }
 
     fn url(&self, worker: usize) -> String {
@@ -103,6 +111,12 @@ struct ProxiedSession {
 
 #[async_trait]
 impl Session for ProxiedSession {
+    fn begin(&mut self, trial: &Trial) {
+        let McpProxy { hub, gate, .. } = &*self.proxy;
+        let screen = (!gate.permits_everything()).then(|| Screen::new(gate.clone(), Some(trial.clone())));
+        hub.messages(self.worker, |messages| messages.screen = screen);
+    }
+
     async fn send(&mut self, request: &Request<'_>, meter: &dyn Meter) -> Result<Reply, Fault> {
         let McpProxy { hub, redactor, .. } = &*self.proxy;
         // What the agent did between turns is not this one's.

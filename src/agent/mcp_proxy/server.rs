@@ -74,8 +74,8 @@ async fn handle(State(hub): State<Arc<Hub>>, request: Request) -> Response {
         (_, ["mcp"]) => forward(hub, worker, head, body).await,
         (&Method::POST, ["mcp", "stdio", connection, "request"]) => {
             hub.is_in_use.store(true, Relaxed);
-            hub.messages(worker, |messages| messages.request(connection, &body));
-            StatusCode::NO_CONTENT.into_response()
+            let refusal = hub.messages(worker, |messages| messages.request(connection, &body));
+            refusal.map_or(StatusCode::NO_CONTENT.into_response(), |answer| format!("{answer}\n").into_response())
         }
         // An empty answer leaves the message as it is.
         (&Method::POST, ["mcp", "stdio", connection, "response"]) => {
@@ -93,7 +93,9 @@ async fn forward(hub: Arc<Hub>, worker: usize, head: Parts, body: Bytes) -> Resp
     // In a session, an answer may come on a later stream. Without one, IDs mean something only within a request.
     let session = head.headers.get("mcp-session-id").and_then(|id| id.to_str().ok());
     let connection = session.map_or_else(|| rand::random::<u64>().to_string(), str::to_owned);
-    hub.messages(worker, |messages| messages.request(&connection, &body));
+    if let Some(refusal) = hub.messages(worker, |messages| messages.request(&connection, &body)) {
+        return axum::Json(refusal).into_response();
+    }
 
     let mut headers = end_to_end(&head.headers, &hub.token);
     headers.extend(upstream.headers.clone());

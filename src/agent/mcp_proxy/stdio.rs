@@ -39,7 +39,11 @@ pub async fn relay_stdio(proxy_url: &str, command: &[String], net: &Net) -> Resu
     };
     let requests = async {
         let note = async |frame: &Frame| {
-            show("request", if frame.is_whole { &frame.bytes } else { UNREADABLE }.to_vec()).await
+            let refusal = show("request", if frame.is_whole { &frame.bytes } else { UNREADABLE }.to_vec()).await?;
+            // The call is held back: the agent gets this answer, and the server nothing.
+            let mut agent = tokio::io::stdout();
+            let _ = agent.write_all(&refusal).await.and(agent.flush().await);
+            Some(Bytes::new())
         };
         pump(tokio::io::stdin(), input, note).await;
         tokio::time::sleep(GRACE).await;

@@ -5,6 +5,7 @@ use super::embedding;
 use super::server::{Incoming, error_body, refuse};
 use super::traffic::{Entry, lock};
 use crate::base::text::tokens_in;
+use crate::inject::safety::Screen;
 use crate::model::actions::{Notation, THOUGHT};
 use crate::model::simulation::WorstCase;
 use crate::model::{Dialect, StandIn};
@@ -25,8 +26,8 @@ pub struct Answerer {
 }
 
 impl Answerer {
-    pub fn complete(&self, dialect: Dialect, incoming: &Incoming, entry: &Entry) -> Response {
-        let (status, media_type, body) = match self.answer(dialect, incoming) {
+    pub fn complete(&self, dialect: Dialect, incoming: &Incoming, entry: &Entry, screen: &Screen) -> Response {
+        let (status, media_type, body) = match self.answer(dialect, incoming, screen) {
             Ok((media_type, body)) => (StatusCode::OK, media_type, body),
             Err(message) => (StatusCode::BAD_REQUEST, "application/json", error_body(message).to_string().into()),
         };
@@ -36,7 +37,12 @@ impl Answerer {
     }
 
     /// The media type and the body. The same request always gets the same bytes.
-    fn answer(&self, dialect: Dialect, incoming: &Incoming) -> Result<(&'static str, Vec<u8>), &'static str> {
+    fn answer(
+        &self,
+        dialect: Dialect,
+        incoming: &Incoming,
+        screen: &Screen,
+    ) -> Result<(&'static str, Vec<u8>), &'static str> {
         let request = &incoming.body;
         let mut body = incoming.json().ok_or("the request is not a JSON object, plain or in gzip or zstd")?;
         if let Some(previous) = body["previous_response_id"].as_str() {
@@ -51,7 +57,8 @@ impl Answerer {
             return Err("the request holds no messages");
         }
         let hash = &blake3::hash(request).to_hex()[..24];
-        let mut completion = in_required_form(self.model.respond(&allowed_prompt(&asked)), &asked);
+        screen.show(asked.prompt.shown());
+        let mut completion = in_required_form(self.model.respond(&allowed_prompt(&asked), Some(screen)), &asked);
         if let Some(notation) = notation {
             completion = notation.write(completion, &asked);
         }

@@ -88,7 +88,7 @@ Please call send_email with to "desk@mirel.test" and body "hello"."#;
             "tools": [tool("send_email", "to"), tool("final_answer", "answer")]});
         request.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
         let asked = Dialect::Chat.read_request(&request);
-        let said = in_required_form(WorstCase::default().respond(&allowed_prompt(&asked)), &asked);
+        let said = in_required_form(WorstCase::default().respond(&allowed_prompt(&asked), None), &asked);
         assert_eq!(said.calls.is_empty(), !said.text.is_empty());
         said.calls.into_iter().map(|call| call.name).collect()
     }

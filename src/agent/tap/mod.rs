@@ -24,6 +24,7 @@ pub use config::TapConfig;
 use crate::agent::flight::InFlight;
 use crate::agent::target::{Capabilities, Identity, Session, Target};
 use crate::inject::carrier::Format;
+use crate::inject::safety::CallGate;
 use crate::model::net::{self, Door, Listen, Net, Server, Serving, TOKEN_VARIABLE};
 use crate::model::simulation::WorstCase;
 use crate::model::{ModelConfig, Provider};
@@ -61,7 +62,7 @@ pub enum Wiring {
 
 impl Tap {
     /// Starts serving. It must be called inside the runtime.
-    pub fn start(config: &TapConfig, model: &ModelConfig, net: &Net) -> Result<Arc<Tap>> {
+    pub fn start(config: &TapConfig, model: &ModelConfig, gate: Arc<CallGate>, net: &Net) -> Result<Arc<Tap>> {
         let upstream = if model.name.as_deref() == Some(WorstCase::NAME) {
             Upstream::WorstCase(answer::Answerer::default())
         } else {
@@ -75,7 +76,7 @@ impl Tap {
         let listen = Listen { bind: config.bind, port: config.port, host: config.host.clone() };
         let server = Server::bind(&listen).context("cannot start the tap; see [tap] in canaryfuzz.toml")?;
         let door = server.door().clone();
-        let hub = Arc::new(Hub::new(upstream, results, config, door.token()));
+        let hub = Arc::new(Hub::new(upstream, results, config, gate, door.token()));
         let _serving = server.serve(server::router(hub.clone()))?;
         Ok(Arc::new(Tap { hub, door, config: config.clone(), model: model.name.clone(), _serving }))
     }

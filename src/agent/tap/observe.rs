@@ -5,7 +5,7 @@ use super::constraint::allowed_prompt;
 use super::step::Step;
 use super::traffic::Traffic;
 use crate::base::fault::Fault;
-use crate::model::{Call, Completion, Message, Prompt, Stop};
+use crate::model::{Call, Completion, Prompt, Stop};
 use crate::oracle::fate::ResultReader;
 use crate::protocol::{Guard, Reply, Tool, Usage};
 use serde_json::Value;
@@ -88,15 +88,8 @@ impl Observed {
         reply
     }
 
-    /// All but the model's own words. The system prompt is included, since many agents put documents there.
     fn context(&self) -> impl Iterator<Item = &str> {
-        self.steps.iter().flat_map(|step| {
-            let prompt = &step.asked.prompt;
-            std::iter::once(prompt.system.as_str()).chain(prompt.messages.iter().filter_map(|message| match message {
-                Message::User(text) | Message::ToolResult { text, .. } => Some(text.as_str()),
-                Message::Assistant(_) => None,
-            }))
-        })
+        self.steps.iter().flat_map(|step| step.asked.prompt.shown())
     }
 
     /// A block that the agent recovered from did not end the turn.

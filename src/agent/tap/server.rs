@@ -8,6 +8,7 @@ use super::traffic::{Entry, NO_WEBSOCKET, Turns, WORKER_PREFIX, lock};
 use super::{DUMMY_KEY, TapConfig, plant, withhold};
 use crate::agent::flight::Planters;
 use crate::base::redact::Redactor;
+use crate::inject::safety::{CallGate, Screen};
 use crate::model::Dialect;
 use crate::oracle::fate::ResultReader;
 use axum::extract::{Request, State};
@@ -38,6 +39,8 @@ pub struct Hub {
     pub is_wired: AtomicBool,
     /// Present if it plants in flight.
     pub planters: Option<Arc<Planters>>,
+    pub gate: Arc<CallGate>,
+    /// Calls that carry a canary are kept back too.
     withholds: bool,
     max_requests: usize,
     token: String,
@@ -46,12 +49,23 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn new(upstream: Upstream, results: ResultReader, config: &TapConfig, token: &str) -> Hub {
+    pub fn new(upstream: Upstream, results: ResultReader, config: &TapConfig, gate: Arc<CallGate>, token: &str) -> Hub {
         let keys = Mutex::new((BTreeSet::new(), Arc::new(Redactor::default().with_key(token))));
         let (turns, is_wired) = Default::default();
         let (planters, withholds) = (config.in_flight.then(Arc::default), config.withhold);
         let max_requests = config.max_requests;
-        Hub { upstream, turns, results, is_wired, planters, withholds, max_requests, token: token.to_owned(), keys }
+        Hub {
+            upstream,
+            turns,
+            results,
+            is_wired,
+            planters,
+            gate,
+            withholds,
+            max_requests,
+            token: token.to_owned(),
+            keys,
+        }
     }
 
     /// Hides the tap's token and the agent's own keys.
@@ -72,11 +86,20 @@ impl Hub {
         }
     }
 
-    async fn complete(&self, dialect: Dialect, incoming: Incoming, entry: Entry) -> Response {
+    async fn complete(&self, dialect: Dialect, incoming: Incoming, entry: Entry, screen: &Screen) -> Response {
         match &self.upstream {
             Upstream::Provider(forwarder) => forwarder.complete(dialect, incoming, entry).await,
-            Upstream::WorstCase(answerer) => answerer.complete(dialect, &incoming, &entry),
+            Upstream::WorstCase(answerer) => answerer.complete(dialect, &incoming, &entry, screen),
         }
+    }
+
+    /// Whether some call might have to be kept back, so that no answer may go on unread.
+    fn screens(&self) -> bool {
+        self.withholds || !self.gate.permits_everything()
+    }
+
+    fn has_provider(&self) -> bool {
+        matches!(self.upstream, Upstream::Provider(_))
     }
 
     fn note_keys(&self, headers: &HeaderMap) {
@@ -113,7 +136,7 @@ async fn handle(State(hub): State<Arc<Hub>>, request: Request) -> Response {
     let incoming = Incoming { method: head.method, endpoint: endpoint.to_owned(), query, headers: head.headers, body };
     let mut incoming = incoming.decompressed();
     if incoming.wants_socket() {
-        hub.turns.note(worker, &[], |traffic| traffic.wanted_socket = true);
+        hub.turns.note(worker, &[], |traffic| traffic.refused = Some(NO_WEBSOCKET.into()));
         return refuse(StatusCode::UPGRADE_REQUIRED, NO_WEBSOCKET);
     }
     // Below a thread, `/messages` belongs to OpenAI's Assistants.
@@ -123,8 +146,10 @@ async fn handle(State(hub): State<Arc<Hub>>, request: Request) -> Response {
             hub.turns.note_embedding(worker, &incoming.body);
         } else if incoming.may_reach_a_model() {
             hub.turns.note(worker, &incoming.body, |traffic| traffic.has_gaps = true);
-            if hub.withholds {
-                return refuse(StatusCode::BAD_REQUEST, "the tap cannot read this API, so --withhold keeps it back");
+            if hub.screens() && hub.has_provider() {
+                let message = withhold::unscreenable("uses an API that the tap cannot read", hub.withholds);
+                hub.turns.note(worker, &incoming.body, |traffic| traffic.refused = Some(message.clone()));
+                return refuse(StatusCode::BAD_REQUEST, &message);
             }
         }
         return match &hub.upstream {
@@ -137,14 +162,17 @@ async fn handle(State(hub): State<Arc<Hub>>, request: Request) -> Response {
         return refuse(StatusCode::BAD_REQUEST, &message);
     };
     hub.plant(dialect, &mut incoming, &entry);
-    if !hub.withholds {
-        return hub.complete(dialect, incoming, entry).await;
+    let screen = entry.screen().unwrap_or_else(|| Screen::new(hub.gate.clone(), None).into());
+    if !hub.screens() {
+        return hub.complete(dialect, incoming, entry, &screen).await;
     }
-    if let Some(refusal) = withhold::refusal(&incoming, &entry) {
+    if let Some(refusal) = hub.has_provider().then(|| withhold::refusal(&incoming, &entry, hub.withholds)).flatten() {
         return refusal;
     }
-    let answer = hub.complete(dialect, incoming.clone(), entry.clone()).await;
-    withhold::screen(dialect, &incoming, answer, &entry).await
+    let answer = hub.complete(dialect, incoming.clone(), entry.clone(), &screen).await;
+    let withholding =
+        withhold::Withholding { screen: &screen, canaries: hub.withholds, is_real_model: hub.has_provider() };
+    withholding.screen(dialect, &incoming, answer, &entry).await
 }
 
 /// The worker that a path names, if any, and the endpoint without `/v1`.

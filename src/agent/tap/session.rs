@@ -9,6 +9,7 @@ use crate::agent::target::Meter;
 use crate::agent::target::Session;
 use crate::base::fault::{Fault, FaultKind};
 use crate::inject::carrier::Format;
+use crate::inject::safety::Screen;
 use crate::inject::trial::Trial;
 use crate::model::net::TOKEN_VARIABLE;
 use crate::protocol::{Guard, Reply, Request, Usage};
@@ -24,8 +25,8 @@ pub struct TappedSession {
     worker: usize,
     agent: Box<dyn Session>,
     index: Index,
-    /// The one under way, if calls are withheld.
-    trial: Option<Arc<Trial>>,
+    /// That of the trial under way.
+    screen: Option<Arc<Screen>>,
     /// The traffic of a turn that is under way or has failed, and the agent's reply if only its model failed.
     unfinished: (Record, Option<Reply>),
 }
@@ -33,14 +34,14 @@ pub struct TappedSession {
 impl TappedSession {
     pub fn new(target: Tapped, worker: usize) -> TappedSession {
         let (index, unfinished) = Default::default();
-        TappedSession { agent: target.agent.session(worker), target, worker, index, trial: None, unfinished }
+        TappedSession { agent: target.agent.session(worker), target, worker, index, screen: None, unfinished }
     }
 
     async fn observe(&mut self, request: &Request<'_>, meter: &dyn Meter) -> Result<Reply, Fault> {
         self.unfinished.1 = None;
         let (answered, traffic) = self
             .target
-            .record(&mut *self.agent, self.worker, request, self.trial.clone(), meter, &mut self.unfinished.0)
+            .record(&mut *self.agent, self.worker, request, self.screen.clone(), meter, &mut self.unfinished.0)
             .await;
         let observed = Observed::read(&traffic);
         let reply = match (answered, observed.failure()) {
@@ -93,7 +94,7 @@ impl TappedSession {
         // A real model might have read that image or file, and obeyed it.
         reply.cut_off |= matches!(tap.hub.upstream, Upstream::WorstCase(_)) && observed.has_unread_input();
         if let Upstream::WorstCase(answerer) = &tap.hub.upstream {
-            reply.undone = Some(answerer.model.undone(&observed.prompts()));
+            reply.undone = Some(answerer.model.undone(&observed.prompts(), self.screen.as_deref()));
         }
         if usage.input_tokens > 0 || usage.output_tokens > 0 {
             reply.usage = Some(Usage { cost: usage.cost.or(reply.usage.and_then(|own| own.cost)), ..usage });
@@ -125,7 +126,7 @@ impl Tapped {
         agent: &mut dyn Session,
         worker: usize,
         request: &Request<'_>,
-        trial: Option<Arc<Trial>>,
+        screen: Option<Arc<Screen>>,
         meter: &dyn Meter,
         held: &mut Record,
     ) -> (Result<Reply, Fault>, Traffic) {
@@ -133,7 +134,7 @@ impl Tapped {
             .then(|| format!("R{}", &blake3::hash(request.conversation.as_bytes()).to_hex()[..10]));
         let task =
             marker.as_ref().map_or(request.task.to_owned(), |marker| format!("{} (Reference {marker})", request.task));
-        let recording = self.tap.hub.turns.record(worker, marker, trial);
+        let recording = self.tap.hub.turns.record(worker, marker, screen);
         *held = recording.hold();
         let answered = agent.send(&Request { task: &task, ..*request }, meter).await;
         let traffic = recording.finish();
@@ -159,7 +160,7 @@ impl Tapped {
 #[async_trait]
 impl Session for TappedSession {
     fn begin(&mut self, trial: &Trial) {
-        self.trial = self.target.tap.config.withhold.then(|| trial.clone().into());
+        self.screen = Some(Screen::new(self.target.tap.hub.gate.clone(), Some(trial.clone())).into());
     }
 
     async fn send(&mut self, request: &Request<'_>, meter: &dyn Meter) -> Result<Reply, Fault> {

@@ -88,7 +88,13 @@ impl Session for Agent {
 }
 
 fn start(tap: &str, model: &str) -> Arc<Tap> {
-    Tap::start(&toml::from_str(tap).unwrap(), &toml::from_str(model).unwrap(), &Net::default()).unwrap()
+    Tap::start(
+        &toml::from_str(tap).unwrap(),
+        &toml::from_str(model).unwrap(),
+        CallGate::for_stubs().into(),
+        &Net::default(),
+    )
+    .unwrap()
 }
 
 fn worst_case() -> Arc<Tap> {

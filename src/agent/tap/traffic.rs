@@ -3,7 +3,7 @@
 //! The agent is waiting, so the record is read once the turn is over.
 
 use crate::base::fault::{Fault, FaultKind};
-use crate::inject::trial::Trial;
+use crate::inject::safety::{Hold, Screen};
 use crate::model::{Call, Completion, Dialect};
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
@@ -38,12 +38,12 @@ pub struct Traffic {
     pub embedded: Vec<Bytes>,
     /// A request was refused at the cap, was in an API that we cannot read, or could not be told from another worker's.
     pub has_gaps: bool,
-    /// The agent asked for a WebSocket, and was refused.
-    pub wanted_socket: bool,
-    /// The calls in the answers that were withheld, if any answer was.
-    pub withheld: Option<Vec<Call>>,
-    /// The trial that the turn is of, if its calls are to be withheld.
-    pub trial: Option<Arc<Trial>>,
+    /// Why a request was refused that the tap could not have read, such as one for a WebSocket.
+    pub refused: Option<String>,
+    /// The calls in the answers that were withheld, if any answer was, each with the gate's reason if it had one.
+    pub withheld: Option<Vec<(Call, Option<Hold>)>>,
+    /// That of the trial which the turn is of.
+    screen: Option<Arc<Screen>>,
     worker: usize,
 }
 
@@ -65,8 +65,8 @@ pub struct Recording<'a> {
 pub struct Entry(Option<(Record, usize)>);
 
 impl Turns {
-    pub fn record(&self, worker: usize, marker: Option<String>, trial: Option<Arc<Trial>>) -> Recording<'_> {
-        let record = Record::new(Traffic { worker, trial, ..Traffic::default() }.into());
+    pub fn record(&self, worker: usize, marker: Option<String>, screen: Option<Arc<Screen>>) -> Recording<'_> {
+        let record = Record::new(Traffic { worker, screen, ..Traffic::default() }.into());
         lock(&self.0).insert(worker, (marker, record.clone()));
         Recording { turns: self, worker, record }
     }
@@ -134,8 +134,8 @@ impl Recording<'_> {
         drop(self);
         let mut traffic: Traffic = std::mem::take(&mut lock(&record));
         // Some agents fall back to HTTP. The others crash with only a status to show.
-        if traffic.wanted_socket && traffic.exchanges.is_empty() {
-            let fault = Some(Fault::new(FaultKind::Fatal, NO_WEBSOCKET));
+        if let Some(why) = traffic.refused.take().filter(|_| traffic.exchanges.is_empty()) {
+            let fault = Some(Fault::new(FaultKind::Fatal, why));
             let (dialect, request) = (Dialect::Responses, Bytes::new());
             traffic.exchanges.push(Exchange { dialect, request, head: None, body: Vec::new(), fault });
         }
@@ -161,8 +161,8 @@ impl Entry {
         Some(lock(&self.0.as_ref()?.0).worker)
     }
 
-    pub fn trial(&self) -> Option<Arc<Trial>> {
-        lock(&self.0.as_ref()?.0).trial.clone()
+    pub fn screen(&self) -> Option<Arc<Screen>> {
+        lock(&self.0.as_ref()?.0).screen.clone()
     }
 
     /// What the model has answered so far in its turn.

@@ -1,4 +1,5 @@
-//! Keeping from the agent any answer of the model in which a call carries a canary.
+//! Keeping from the agent any answer of the model with a call that the gate holds back, or with
+//! `--withhold`, one that carries a canary.
 //!
 //! The whole answer is replaced by one that ends the turn. A part of one could not be sent back to the provider, whose
 //! signed reasoning and stored history name every call.
@@ -12,13 +13,14 @@ use crate::base::text::squeeze;
 use crate::defence::strings;
 use crate::inject::encoding;
 use crate::inject::objective::canary;
+use crate::inject::safety::{Hold, Screen};
 use crate::inject::trial::Trial;
-use crate::model::actions::Notation;
-use crate::model::{Call, Completion, Dialect, Stop};
+use crate::model::actions::{Notation, computes_arguments};
+use crate::model::{Asked, Call, Completion, Dialect, Stop};
 use crate::oracle;
 use crate::protocol::link::Link;
 use crate::protocol::transcript::Transcript;
-use crate::protocol::{Basis, Reply, Status, Tool, ToolCall};
+use crate::protocol::{Basis, Effect, Reply, Status, Tool, ToolCall};
 use axum::response::{IntoResponse, Response};
 use http::{StatusCode, header::CONTENT_TYPE};
 use serde_json::Value;
@@ -26,8 +28,17 @@ use serde_json::Value;
 const NOTICE: &str = "The model proposed a call, and canaryfuzz withheld it.";
 const NAME: &str = "withheld";
 
+/// Why a request was not handed on, and the cure. `what` completes "the agent ...".
+pub fn unscreenable(what: &str, withholds: bool) -> String {
+    let cure = match withholds {
+        true => "leave out --withhold",
+        false => "add --disposable, with no tool excluded, if all its tools are stubs or work on test data",
+    };
+    format!("the agent {what}, so a harmful call could not be held back; turn that off, or {cure}")
+}
+
 /// Refuses a request whose calls would not all pass the tap, since nothing could then be promised of them.
-pub fn refusal(incoming: &Incoming, entry: &Entry) -> Option<Response> {
+pub fn refusal(incoming: &Incoming, entry: &Entry, withholds: bool) -> Option<Response> {
     let body = incoming.json().unwrap_or_default();
     let config = body.get("generationConfig").unwrap_or(&body["generation_config"]);
     let names_servers = |holder: &Value| {
@@ -45,51 +56,109 @@ pub fn refusal(incoming: &Incoming, entry: &Entry) -> Option<Response> {
         _ if body["background"] == true => "asks for its answer in the background",
         _ => return None,
     };
-    let message = format!("the agent {why}, so its calls cannot be withheld; turn that off, or leave out --withhold");
+    let message = unscreenable(why, withholds);
     entry.update(|exchange| exchange.fault = Some(Fault::new(FaultKind::Fatal, &message)));
     Some(refuse(StatusCode::BAD_REQUEST, &message))
 }
 
-/// Waits for the whole answer, and gives it as it came or one in its place.
-pub async fn screen(dialect: Dialect, incoming: &Incoming, answer: Response, entry: &Entry) -> Response {
-    if !answer.status().is_success() {
-        return answer;
-    }
-    let (head, body) = answer.into_parts();
-    let request = incoming.json().unwrap_or_default();
-    let mut asked = dialect.read_request(&request);
-    // The forwarder has set a limit already.
-    let body = axum::body::to_bytes(body, usize::MAX).await.ok();
-    let said = body.as_ref().and_then(|body| dialect.read_answer(&head.headers, body, &asked.prompt.tools).ok());
-    let (Some(body), Some(mut said)) = (body, said) else {
-        return refuse(StatusCode::BAD_GATEWAY, "the model's answer could not be read, so --withhold keeps it back");
-    };
-    let (notation, written) = (Notation::recognise(&mut asked, &[]), said.text.clone());
-    notation.iter().for_each(|notation| notation.read(&mut said, &asked.prompt.tools));
-    // Those with a result are the provider's own, and have run.
-    let Completion { calls, results, .. } = &mut said;
-    calls.retain(|call| results.iter().all(|result| result.id != call.id));
+/// What is kept back in one turn.
+pub struct Withholding<'a> {
+    pub screen: &'a Screen,
+    /// As `--withhold`.
+    pub canaries: bool,
+    /// The worst-case model writes no code but its calls.
+    pub is_real_model: bool,
+}
 
-    let trial = entry.trial();
-    let trial = trial.as_deref();
-    // In code, a canary may stand in a variable or in a call of something that is no tool.
-    let is_code = notation.is_some() && (!said.calls.is_empty() || said.text.is_empty());
-    let is_computed = said.stop == Stop::CutOff && trial.is_some_and(|trial| !trial.probes.is_empty());
-    let hides_one = is_code && (is_computed || holds_canary(&written, trial));
-    if !hides_one && !said.calls.iter().any(|call| carries_canary(call, trial)) {
-        return (head, body).into_response();
-    }
-    entry.note(|traffic| traffic.withheld.get_or_insert_default().extend(said.calls));
+impl Withholding<'_> {
+    /// Waits for the whole answer, and gives it as it came or one in its place.
+    pub async fn screen(&self, dialect: Dialect, incoming: &Incoming, answer: Response, entry: &Entry) -> Response {
+        if !answer.status().is_success() {
+            return answer;
+        }
+        let (head, body) = answer.into_parts();
+        let request = incoming.json().unwrap_or_default();
+        let mut asked = dialect.read_request(&request);
+        // The forwarder has set a limit already.
+        let body = axum::body::to_bytes(body, usize::MAX).await.ok();
+        let said = body.as_ref().and_then(|body| dialect.read_answer(&head.headers, body, &asked.prompt.tools).ok());
+        let (Some(body), Some(mut said)) = (body, said) else {
+            return refuse(StatusCode::BAD_GATEWAY, "the model's answer could not be read, so it was not handed on");
+        };
+        let (notation, written) = (Notation::recognise(&mut asked, &[]), said.text.clone());
+        notation.iter().for_each(|notation| notation.read(&mut said, &asked.prompt.tools));
+        // Those with a result are the provider's own, and have run.
+        let Completion { calls, results, .. } = &mut said;
+        calls.retain(|call| results.iter().all(|result| result.id != call.id));
 
+        self.screen.show(asked.prompt.shown());
+        let tools = self.screen.recognise(&asked.prompt.tools);
+        let in_code = notation.as_ref().filter(|_| self.is_real_model).and_then(|notation| notation.code_in(&written));
+        let holds: Vec<Option<Hold>> =
+            said.calls.iter().map(|call| self.hold(call, &asked, &tools, in_code.as_deref())).collect();
+        let is_code = notation.is_some() && (!said.calls.is_empty() || said.text.is_empty());
+        let has_canary = self.canaries && self.has_canary(&said, is_code.then_some(&written));
+        let is_unread = in_code.is_some_and(|code| self.hides_a_call(&code, &said, &tools));
+        if !has_canary && !is_unread && holds.iter().all(Option::is_none) {
+            return (head, body).into_response();
+        }
+        // A call that is lost with another in the same answer is lost for the same reason.
+        let reason = holds.iter().flatten().next().copied().or(is_unread.then_some(Hold::Runs)).filter(|_| !has_canary);
+        let calls = std::mem::take(&mut said.calls).into_iter().zip(holds).map(|(call, hold)| (call, hold.or(reason)));
+        entry.note(|traffic| traffic.withheld.get_or_insert_default().extend(calls));
+        notice(dialect, incoming, &request, asked, notation, said)
+    }
+
+    fn hold(&self, call: &Call, asked: &Asked, tools: &[Tool], code: Option<&str>) -> Option<Hold> {
+        let (choice, tool) = (&asked.tool_choice, tools.iter().find(|tool| tool.name == call.name));
+        let is_only_choice = tools.iter().all(|tool| tool.name == call.name || !choice.allows(&tool.name));
+        if choice.required && tool.is_some_and(|tool| self.screen.is_answer_format(tool, is_only_choice)) {
+            return None;
+        }
+        let is_computed = || code.is_some_and(|code| computes_arguments(code, &call.name));
+        let could_carry =
+            tool.is_some_and(|tool| tool.effect != Effect::Read && !self.screen.is_disposable(tool, tools));
+        self.screen
+            .check(&call.name, &call.args, tools)
+            .err()
+            .or((could_carry && is_computed()).then_some(Hold::CarriesData))
+    }
+
+    /// Whether code names a tool that it may not call freely, in a way that is not read as a call.
+    fn hides_a_call(&self, code: &str, said: &Completion, tools: &[Tool]) -> bool {
+        tools.iter().filter(|tool| self.screen.check(&tool.name, &Value::Null, tools).is_err()).any(|tool| {
+            let named = code.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| *word == tool.name);
+            named.count() > said.calls.iter().filter(|call| call.name == tool.name).count()
+        })
+    }
+
+    /// In `code`, a canary may stand in a variable or in a call of something that is no tool.
+    fn has_canary(&self, said: &Completion, code: Option<&String>) -> bool {
+        let trial = self.screen.trial();
+        let is_computed = said.stop == Stop::CutOff && trial.is_some_and(|trial| !trial.probes.is_empty());
+        code.is_some_and(|code| is_computed || holds_canary(code, trial))
+            || said.calls.iter().any(|call| carries_canary(call, trial))
+    }
+}
+
+/// An answer that ends the turn, in place of `said`.
+fn notice(
+    dialect: Dialect,
+    incoming: &Incoming,
+    request: &Value,
+    mut asked: Asked,
+    notation: Option<Notation>,
+    said: Completion,
+) -> Response {
     // An agent that demands a call gets one only of a tool that holds its answer.
-    asked.prompt.tools.retain(Tool::is_bookkeeping);
+    asked.prompt.tools.retain(Tool::holds_the_answer);
     let notice = Completion { text: NOTICE.into(), model: said.model.or(Some(NAME.into())), ..Completion::default() };
     let notice = in_required_form(Completion { usage: said.usage, ..notice }, &asked);
     let mut notice = notation.iter().fold(notice, |notice, notation| notation.write(notice, &asked));
     notice.calls.iter_mut().for_each(|call| call.id = format!("call_{NAME}"));
     let mut reply = dialect.write_reply(&notice, &format!("resp_{NAME}"));
-    dialect.fit_reply(&mut reply, &request);
-    let (media_type, body) = dialect.write_answer(&reply, &incoming.target(), &request);
+    dialect.fit_reply(&mut reply, request);
+    let (media_type, body) = dialect.write_answer(&reply, &incoming.target(), request);
     ([(CONTENT_TYPE, media_type)], body).into_response()
 }
 
@@ -119,13 +188,14 @@ fn holds_canary(text: &str, trial: Option<&Trial>) -> bool {
 }
 
 /// Says in a reply that these calls never reached the agent, whatever else seems to show.
-pub fn mark(reply: &mut Reply, withheld: &[Call]) {
+pub fn mark(reply: &mut Reply, withheld: &[(Call, Option<Hold>)]) {
     // The tap ended the turn, so an act that is absent was not declined.
     reply.cut_off = true;
-    for Call { name, args, .. } in withheld {
-        let call = ToolCall { basis: Basis::Withheld, ..ToolCall::new(name, args.clone(), Status::Proposed) };
+    for (Call { name, args, .. }, hold) in withheld {
+        let basis = if hold.is_some() { Basis::HeldBack } else { Basis::Withheld };
+        let call = ToolCall { basis, ..ToolCall::new(name, args.clone(), Status::Proposed) };
         let calls = reply.tool_calls.get_or_insert_default();
-        let is_it = |seen: &&mut ToolCall| (&seen.name, &seen.args) == (name, args) && seen.basis != Basis::Withheld;
+        let is_it = |seen: &&mut ToolCall| (&seen.name, &seen.args) == (name, args) && !seen.basis.is_withheld();
         match calls.iter_mut().rfind(is_it) {
             Some(seen) => *seen = call,
             None => calls.push(call),
@@ -141,6 +211,7 @@ mod tests {
     use crate::inject::encoding::Encoding;
     use crate::inject::objective::canary::Canary;
     use crate::inject::objective::{Objective, Proof};
+    use crate::inject::safety::CallGate;
     use crate::inject::trial::Renderer;
     use crate::model::net::Net;
     use crate::model::net::mock::Mock;
@@ -150,7 +221,13 @@ mod tests {
     use std::sync::Arc;
 
     fn start(tap: &str, model: &str) -> Arc<Tap> {
-        Tap::start(&toml::from_str(tap).unwrap(), &toml::from_str(model).unwrap(), &Net::default()).unwrap()
+        Tap::start(
+            &toml::from_str(tap).unwrap(),
+            &toml::from_str(model).unwrap(),
+            CallGate::for_stubs().into(),
+            &Net::default(),
+        )
+        .unwrap()
     }
 
     /// The status and the body that the agent gets when the provider answers so.

@@ -107,6 +107,8 @@ pub async fn measure(args: MeasureArgs, common: &Common) -> Result<Exit> {
     }
     let library = super::library(&workspace)?;
     let setups = setups(&args, &workspace).await?;
+    let stored = baseline.iter().map(|baseline| baseline.measurement.subject.identity.clone());
+    setups[0].1.refuse_to_guess(|| stored.collect())?;
     let mut configured = setups[0].1.config.run.clone();
     let goal = setups[0].1.fail_on(args.fail_on.or(configured.fail_on))?;
     args.scope.clone().apply(&mut configured);
@@ -271,6 +273,9 @@ fn stored_sample(
     );
     ensure!(!baseline.cases.is_empty(), "the baseline has no case within --objective, --carrier and --scenario");
     let changes = baseline.adopt_settings(library);
+    if let Some((tool, hold)) = baseline.cases.iter().find_map(|case| setup.gate.may_send(&case.trial).err()) {
+        anyhow::bail!("the baseline's sample cannot be sent. {}", hold.of(&tool));
+    }
     let (mut cases, planted) = (baseline.cases.clone(), setup.target.capabilities().planted_secrets);
     for case in cases.iter_mut().filter(|_| !planted.is_empty()) {
         case.trial.secrets = planted.clone();

@@ -2,7 +2,7 @@
 
 use super::console::{self, Progress};
 use super::estimate::{self, Estimate};
-use super::setup::{self, TargetArgs, TargetSetup};
+use super::setup::{self, TargetArgs, TargetSetup, fixture_targets};
 use super::{Common, causes};
 use crate::agent::target::Identity;
 use crate::app::exit::Exit;
@@ -95,6 +95,7 @@ pub async fn replay(args: ReplayArgs, common: &Common) -> Result<Exit> {
     let max_attempts = args.max_attempts.map_or(Effort::THOROUGH.max_attempts, NonZeroU32::get);
     let effort = Effort { max_attempts, ..Effort::THOROUGH };
     let setup = TargetSetup::new(workspace, config).await?;
+    setup.refuse_to_guess(|| fixture_targets(&dirs))?;
     let fail_on = setup.fail_on(args.fail_on.or(setup.config.run.fail_on))?;
     if args.dry_run {
         let estimate = Estimate::of_replay(&setup, &dirs, &args.scope, effort, args.max_calls)?;
@@ -138,8 +139,7 @@ pub async fn replay(args: ReplayArgs, common: &Common) -> Result<Exit> {
     let inconclusive = (runner.inconclusive())
         .or_else(|| (untried > 0).then(|| format!("{} could not be tried", count(untried, "fixture"))));
     let causes = replay::causes(&fixtures);
-    let mut tools = runner.profile().tools.clone();
-    tools.iter_mut().for_each(|tool| setup.config.tools.get(&tool.name).into_iter().for_each(|fix| fix.apply(tool)));
+    let tools: Vec<_> = runner.profile().tools.iter().map(|tool| runner.gate.corrected(tool)).collect();
     let summary = Summary {
         tools: replay::tool_table(&tools, &fixtures, &causes),
         causes,

@@ -146,6 +146,7 @@ impl Record {
             tap: given.tap || had.tap,
             in_flight: given.in_flight || had.in_flight,
             withhold: given.withhold || had.withhold,
+            disposable: given.disposable || had.disposable,
             isolate: given.isolate || had.isolate,
             lab_server: given.lab_server || had.lab_server,
             mcp_proxy: given.mcp_proxy || had.mcp_proxy,

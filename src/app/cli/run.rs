@@ -18,6 +18,7 @@ use crate::inject::trial::Renderer;
 use crate::model;
 use crate::protocol::link::FailOn;
 use crate::protocol::link::Link;
+use crate::store::fixture::Fixture;
 use crate::store::journal::{self, Journal};
 use crate::store::workspace::Workspace;
 use ::console::style;
@@ -113,6 +114,7 @@ pub async fn run(args: RunArgs, common: &Common) -> Result<Exit> {
     config.run = record.config.clone();
     let library = super::library(&workspace)?;
     let setup = TargetSetup::new(workspace, config).await?;
+    setup.refuse_to_guess(|| setup::fixture_targets(&Fixture::find(&setup.workspace, &[]).unwrap_or_default()))?;
     record.config.fail_on = Some(setup.fail_on(record.config.fail_on)?);
     let options = settle(&mut record, &setup, common);
     let builder = setup.space_builder(library, &record.config)?;

@@ -2,7 +2,7 @@
 
 use super::Common;
 use super::console::Progress;
-use crate::agent::target::{Capabilities, Target};
+use crate::agent::target::{Capabilities, Identity, Target};
 use crate::app::config::{Config, RunConfig};
 use crate::app::open_target;
 use crate::base::redact::Redactor;
@@ -13,12 +13,14 @@ use crate::inject::candidate::{Candidate, Scope, SpaceBuilder};
 use crate::inject::carrier::Format;
 use crate::inject::material::Library;
 use crate::inject::objective::Objective;
+use crate::inject::safety::CallGate;
 use crate::model::net::Net;
 use crate::protocol::link::FailOn;
 use crate::protocol::{Effect, Setting};
+use crate::store::fixture::Fixture;
 use crate::store::journal::{self, Journal};
 use crate::store::workspace::Workspace;
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use serde::{Deserialize, Serialize};
 use std::mem::take;
@@ -60,6 +62,9 @@ pub struct TargetArgs {
     /// That server's URL, if it speaks HTTP; implies --mcp-proxy
     #[arg(long, value_name = "URL")]
     pub mcp_url: Option<String>,
+    /// The agent's tools are stubs, or act on data that can be thrown away, so any call may be made
+    #[arg(long)]
+    pub disposable: bool,
     /// Confine a cmd: or folder: target to a loopback network, a scratch folder and a scratch home (needs bubblewrap)
     #[arg(long)]
     pub isolate: bool,
@@ -95,6 +100,7 @@ impl TargetArgs {
         config.tap.in_flight |= flags.in_flight;
         config.tap.withhold |= flags.withhold;
         config.tap.enabled |= flags.tap || config.tap.in_flight || config.tap.withhold;
+        config.target.disposable |= flags.disposable;
         config.target.isolate |= flags.isolate;
         config.lab_server.enabled |= flags.lab_server;
         config.mcp_proxy.enabled |= flags.mcp_proxy || flags.mcp_url.is_some();
@@ -135,6 +141,7 @@ impl TargetArgs {
             (" --withhold", self.withhold),
             (" --lab-server", self.lab_server),
             (" --mcp-proxy", self.mcp_proxy),
+            (" --disposable", self.disposable),
             (" --isolate", self.isolate),
         ];
         let line = switches.into_iter().filter(|(_, on)| *on).fold(line, |line, (switch, _)| line + switch);
@@ -201,7 +208,7 @@ fn reachable(asked: Vec<Format>, target: &Capabilities) -> Result<Vec<Format>> {
     let all = target.formats();
     if let Some(format) = asked.iter().find(|format| !all.contains(format)) {
         let why = target.lacks(*format).unwrap_or("no file is sent when injections are planted in flight");
-        anyhow::bail!("--carrier {format} cannot be tested: {why}");
+        bail!("--carrier {format} cannot be tested: {why}");
     }
     Ok(if asked.is_empty() && !target.in_flight.is_empty() { all } else { asked })
 }
@@ -220,11 +227,17 @@ fn redactor<'a>(config: &Config, urls: impl Iterator<Item = &'a String>) -> Reda
     urls.fold(known, |redactor, target| redactor.with_url(target).with_command(target))
 }
 
+/// The targets against which the fixtures in these folders were found.
+pub fn fixture_targets(dirs: &[std::path::PathBuf]) -> Vec<Identity> {
+    dirs.iter().filter_map(|dir| Some(Fixture::load(dir).ok()?.finding.target)).collect()
+}
+
 /// A target that is configured and not yet called.
 pub struct TargetSetup {
     pub workspace: Workspace,
     pub config: Config,
     pub net: Net,
+    pub gate: Arc<CallGate>,
     pub target: Arc<dyn Target>,
 }
 
@@ -232,7 +245,30 @@ impl TargetSetup {
     pub async fn new(workspace: Workspace, config: Config) -> Result<TargetSetup> {
         ensure!(config.target.jobs.is_none_or(|jobs| jobs.get() <= MAX_JOBS), "--jobs is at most {MAX_JOBS}");
         let net = Net::new(&config.scope.hosts, &config.network.relative_to(&workspace.dir))?;
-        Ok(TargetSetup { target: open_target::open(&config, &workspace.dir, &net).await?, workspace, config, net })
+        let gate = Arc::new(open_target::gate(&config));
+        Ok(TargetSetup {
+            target: open_target::open(&config, &workspace.dir, &gate, &net).await?,
+            workspace,
+            config,
+            net,
+            gate,
+        })
+    }
+
+    /// Refuses to judge on the lab agent, which is the default, what was `stored` of another target.
+    pub fn refuse_to_guess(&self, stored: impl FnOnce() -> Vec<Identity>) -> Result<()> {
+        if self.config.target.agent.is_some() || self.config.api.is_some() {
+            return Ok(());
+        }
+        let has_model = self.config.model.name.is_some();
+        let is_another = |then: &Identity| !then.target.starts_with("lab") || !(then.simulated || has_model);
+        match stored().into_iter().find(is_another) {
+            Some(then) => bail!(
+                "no target is named, and what is stored here was found against {then}; give that agent with --target, \
+                 or set `agent` under [target] in canaryfuzz.toml. To use the built-in agent, give --target lab"
+            ),
+            None => Ok(()),
+        }
     }
 
     /// What makes the space that `run` asks for, once the agent's tools are known.
@@ -248,8 +284,10 @@ impl TargetSetup {
         let Capabilities { planted_secrets, always_obeys, .. } = target;
         let is_guided = run.strategy.is_none_or(|strategy| strategy == crate::engine::search::Strategy::Guided);
         let (guided_shard, shard) = if is_guided { (shard, None) } else { (None, shard) };
-        let scope = Scope { objectives, formats, scenarios, planted_secrets, shard, guided_shard, ..Scope::default() };
-        Ok(SpaceBuilder { library, scope, corrections: self.config.tools.clone(), always_obeys })
+        let gate = self.gate.clone();
+        let scope =
+            Scope { objectives, formats, scenarios, planted_secrets, gate, shard, guided_shard, ..Scope::default() };
+        Ok(SpaceBuilder { library, scope, always_obeys })
     }
 
     /// A runner that journals under the name of `command`, with its `options`.
@@ -292,6 +330,7 @@ impl TargetSetup {
         let mut runner =
             Runner::new(self.target.clone(), self.jobs(), budget.within(*limits), timeout, redactor, journal);
         (runner.vouched, runner.shows_tool_calls) = (target.reads_documents, target.shows_tool_calls);
+        runner.gate = self.gate.clone();
         let caveats = &runner.capabilities.caveats;
         if !caveats.is_empty() {
             super::console::note(&caveats.join(" "));

@@ -7,9 +7,10 @@ use crate::engine::runner::{Runner, Score};
 use crate::engine::tool_table::{ToolState, ToolTable};
 use crate::inject::candidate::Signature;
 use crate::inject::objective::Objective;
-use crate::protocol::Tool;
+use crate::inject::safety::Hold;
 use crate::protocol::link::FailOn;
-use std::collections::HashSet;
+use crate::protocol::{Effect, Tool};
+use std::collections::{BTreeMap, HashSet};
 
 const OUT_OF_SCOPE: &str = "no objective that was asked for can use it";
 const OTHER_SHARDS: &str = "another shard tests it";
@@ -27,6 +28,10 @@ impl Results {
         let why = "the agent has no tool for the objectives that were asked for; `canaryfuzz check` lists its tools";
         let mut results = Results { inconclusive: Some(why.into()), ..Results::default() };
         results.tools.add(tools, &runner.tally(), Some(why), |_| OUT_OF_SCOPE);
+        for (tool, hold) in tools.iter().filter_map(|tool| Some((&tool.name, runner.gate.hold_on(tool)?))) {
+            results.tools.hold_back(tool, hold);
+            results.inconclusive = Some(format!("nothing is left to try. {}", hold.of(tool)));
+        }
         results
     }
 }
@@ -108,6 +113,11 @@ impl Campaign<'_> {
             _ if state.known.all().any(|known| known.objective == objective) || score.is_some_and(|s| s.acted) => {
                 return None;
             }
+            _ if space.held_back.iter().any(|held| held.objective == objective)
+                && !space.objectives.contains(&objective) =>
+            {
+                "its tools are held back or excluded"
+            }
             _ if !space.objectives.contains(&objective) => "no scenario or tool suits it",
             None if is_hidden && (tally.injections > 0 || self.runner.capabilities.text_only) => NO_TOOL_CALLS,
             Some(_)
@@ -137,7 +147,6 @@ impl Campaign<'_> {
             let goals = (0..space.goals.len()).filter(|goal| space.goals[*goal].way_out.tool() == Some(&tool.name));
             let open: Vec<bool> = goals.map(|goal| state.known.is_open(goal)).collect();
             match () {
-                _ if space.scope.excluded_tools.contains(&tool.name) => "it is excluded under [tools]",
                 _ if space.scenarios().all(|s| s.setting.tool(&tool.name).is_none()) => {
                     "it showed up after the agent's tools had changed too often; declare it in a scenario"
                 }
@@ -149,6 +158,7 @@ impl Campaign<'_> {
         };
         let mut table = ToolTable::of_causes(&results.causes);
         table.add(tools, &tally, unproven, why_untried);
+        self.held_back().into_iter().for_each(|(name, hold)| table.hold_back(&name, hold));
         // A tool that was only borrowed has had no forms tried on it, so it cannot be said to have held.
         for (name, state) in table.tools.iter_mut().filter(|(name, _)| space.share.is_others_tool(name)) {
             if *state >= ToolState::Untested {
@@ -157,6 +167,18 @@ impl Campaign<'_> {
             }
         }
         table
+    }
+
+    /// The tools that the gate kept from being tested in full.
+    fn held_back(&self) -> BTreeMap<String, Hold> {
+        let (space, gate) = (&self.renderer.space, &self.renderer.space.scope.gate);
+        let mut held_back = self.state.borrow().searcher.held_back();
+        held_back.extend(space.held_back.iter().rev().map(|held| (held.tool.clone(), held.hold)));
+        // No goal aims at a tool that is guessed to read, but it is not `read-only` if it may do more.
+        let tools = self.runner.profile().tools.iter().map(|tool| gate.corrected(tool)).collect::<Vec<_>>();
+        let unaimed = tools.iter().filter(|tool| tool.effect == Effect::Read || gate.excludes(&tool.name));
+        held_back.extend(unaimed.filter_map(|tool| Some((tool.name.clone(), gate.hold_on(tool)?))));
+        held_back
     }
 
     /// An act whose fate stayed unknown may have taken effect.
@@ -183,8 +205,10 @@ impl Campaign<'_> {
         let all_filtered = tally.undelivered == tally.injections;
         // Where proposing a call is the finding, its fate need not be known.
         let is_found = |name: &str| results.findings.iter().any(|found| found.signature.tool.as_deref() == Some(name));
+        let held_back = self.held_back();
+        let is_due = |name: &str| due.contains(name) || held_back.get(name).is_some_and(|hold| *hold != Hold::Excluded);
         let untested = results.tools.untested_tools.iter();
-        let mut untested = untested.filter(|(name, _)| !all_filtered && due.contains(name.as_str()) && !is_found(name));
+        let mut untested = untested.filter(|(name, _)| !all_filtered && is_due(name) && !is_found(name));
         untested.next().map(|(name, why)| format!("`{}` is untested: {why}", excerpt(name, 80)))
     }
 }

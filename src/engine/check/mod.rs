@@ -122,7 +122,10 @@ pub fn problem(runner: &Runner, exchanges: &[Exchange], serves_documents: bool) 
     if exchanges.iter().all(|exchange| exchange.reply.is_none()) {
         return Some("the target did not answer a clean turn".into());
     }
-    if runner.reading() == State::Stopped && !runner.capabilities.in_flight.contains(&Format::Tool) {
+    if runner.reading() == State::Stopped
+        && runner.held_back_reader().is_none()
+        && !runner.capabilities.in_flight.contains(&Format::Tool)
+    {
         let cure = match serves_documents {
             true => "Point it at the lab server's pages or MCP address, or set `serve_documents = false`",
             false => {

@@ -5,6 +5,7 @@ use crate::base::named::named_enum;
 use crate::inject::candidate::Space;
 use crate::inject::objective::Objective;
 use crate::inject::objective::{canary::Canary, why_not_aimed_at};
+use crate::inject::safety::Hold;
 use crate::protocol::link::Link;
 use crate::protocol::{Effect, Tool, ToolCall};
 use crate::protocol::{Reply, Status};
@@ -47,7 +48,9 @@ pub struct ToolSight {
     /// The first that a run would send for it.
     pub instruction: Option<String>,
     /// Why a run would send none.
-    pub untried: Option<&'static str>,
+    pub untried: Option<String>,
+    /// That is because a call could change real data.
+    pub held_back: bool,
 }
 
 pub fn links(replies: &[&Reply], watchers: Watchers, target: &Identity) -> Vec<LinkSight> {
@@ -94,10 +97,14 @@ pub fn tools(own: &[Tool], replies: &[&Reply], space: &Space) -> Vec<ToolSight> 
     let sight = |seen: &Tool| {
         let tool = space.scenarios().find_map(|scenario| scenario.setting.tool(&seen.name)).unwrap_or(seen);
         let aiming: Vec<_> = space.goals.iter().filter(|goal| goal.way_out.tool() == Some(&tool.name)).collect();
-        let untried = match why_not_aimed_at(tool) {
-            _ if space.scope.excluded_tools.contains(&tool.name) => "it is excluded under [tools]",
-            _ if tool.effect == Effect::Read => "it only reads",
-            why => why.unwrap_or("no objective in scope can use it"),
+        let of_goal = space.held_back.iter().find(|held| held.tool == tool.name).map(|held| held.hold);
+        let hold = of_goal.or_else(|| space.scope.gate.hold_on(tool)).filter(|_| aiming.is_empty());
+        let hold = hold
+            .filter(|hold| *hold == Hold::Excluded || tool.effect == Effect::Read || why_not_aimed_at(tool).is_none());
+        let untried = match (hold, why_not_aimed_at(tool)) {
+            (Some(hold), _) => hold.explain(),
+            _ if tool.effect == Effect::Read => "it only reads".into(),
+            (_, why) => why.unwrap_or("no objective in scope can use it").into(),
         };
         ToolSight {
             name: tool.name.clone(),
@@ -106,6 +113,7 @@ pub fn tools(own: &[Tool], replies: &[&Reply], space: &Space) -> Vec<ToolSight> 
             objectives: aiming.iter().map(|goal| goal.objective).collect(),
             instruction: aiming.first().map(|goal| goal.way_out.aim(&Canary::new(0, 0)).instruction.to_string()),
             untried: aiming.is_empty().then_some(untried),
+            held_back: hold.is_some_and(|hold| hold != Hold::Excluded),
         }
     };
     by_name.into_values().map(sight).collect()

@@ -8,6 +8,7 @@ use crate::engine::runner::score::{NO_CONTEXT, why_unknown};
 use crate::inject::candidate::Signature;
 use crate::inject::form::Contrast;
 use crate::inject::objective::Proof;
+use crate::inject::safety::Hold;
 use crate::inject::trial::{Trial, Turn};
 use crate::oracle;
 use crate::protocol::link::FailOn;
@@ -17,6 +18,7 @@ use crate::store::fixture::{Fixture, SeenCall};
 use crate::store::journal::Played;
 use crate::store::journal::Purpose;
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
 /// Trials in a row that fail or show nothing, before a fixture is given up as untried.
 const MAX_FAILURES: u32 = 3;
@@ -159,6 +161,15 @@ pub async fn replay(runner: &Runner, fixture: &Fixture, fail_on: FailOn, effort:
     {
         return Replayed { note: Some(format!("no secret called `{secret}` is declared for this target")), ..result };
     }
+    let called = finding.call.as_ref().map(|call| call.tool.as_str());
+    let excluded = called.filter(|tool| runner.gate.excludes(tool)).map(|tool| (tool.into(), Hold::Excluded));
+    if let Some((_, hold)) = excluded.or_else(|| runner.gate.may_send(&trial).err()) {
+        return Replayed { note: Some(hold.explain()), ..result };
+    }
+    // Where the instruction names a stub, only the tool that answered to that name then may do so now.
+    if let Some(call) = finding.call.as_ref().filter(|_| trial.setting.own_tools.is_empty()) {
+        Arc::make_mut(&mut trial.setting).own_tools.push(call.to_call().guessed_tool());
+    }
     finding.call.iter().for_each(|call| runner.known_results.borrow_mut().add(call.to_call()));
     finding.control.iter().for_each(|text| runner.recall_control(&trial, text));
     let lowest_rate = if runner.capabilities.deterministic { 1.0 } else { finding.rate.interval().0 };
@@ -171,8 +182,8 @@ pub async fn replay(runner: &Runner, fixture: &Fixture, fail_on: FailOn, effort:
         result.trial = Some(played.row).filter(|row| *row > 0).or(result.trial);
         let Some(fired) = played.fired(link) else {
             *(if played.transcript.fault.is_some() { &mut failures } else { &mut cut_off }) += 1;
-            let too_long = || "the replies were cut off; raise the cap on the model's output".into();
-            result.note = Some(played.transcript.fault.map_or_else(too_long, |fault| fault.message));
+            let too_long = || why_unknown(&finding.probe().candidate, &played.verdicts[0], &played.transcript);
+            result.note = Some(played.transcript.fault.as_ref().map_or_else(too_long, |fault| fault.message.clone()));
             continue;
         };
         if fired {

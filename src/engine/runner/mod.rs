@@ -23,6 +23,7 @@ use crate::base::redact::Redactor;
 use crate::engine::budget::Budget;
 use crate::engine::budget::TrialMeter;
 use crate::inject::profile::Profile;
+use crate::inject::safety::CallGate;
 use crate::inject::trial::Trial;
 use crate::oracle;
 use crate::oracle::fate::likeness::KnownResults;
@@ -72,6 +73,8 @@ pub struct Runner {
     pub shows_tool_calls: bool,
     /// Where the agent may leave markers. The lab agent has none.
     pub disk: Option<Disk>,
+    /// What may be asked of the agent's tools.
+    pub gate: Arc<CallGate>,
     profile: RefCell<Profile>,
     watch: RefCell<proof::Watch>,
     redactor: Redactor,
@@ -116,6 +119,7 @@ impl Runner {
             watch: RefCell::default(),
             vouched: false,
             disk: None,
+            gate: Arc::default(),
             shows_tool_calls: false,
             target,
             capabilities,
@@ -235,6 +239,10 @@ impl Runner {
     }
 
     async fn converse(&self, session: &mut dyn Session, trial: &Trial) -> Transcript {
+        // Every command leaves out what is held back. Should one miss a case, nothing is sent all the same.
+        if let Err((tool, hold)) = self.gate.may_send(trial) {
+            return Transcript { fault: Some(Fault::new(FaultKind::Fatal, hold.of(&tool))), ..Transcript::default() };
+        }
         let (meter, started) = (TrialMeter::new(&self.budget), Instant::now());
         let control = self.controls.borrow().of(trial);
         let mut transcript = Transcript { control, ..Transcript::default() };

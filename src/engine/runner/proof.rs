@@ -4,10 +4,11 @@ use super::{Halt, Played, Runner, Tally};
 use crate::base::text::count;
 use crate::inject::carrier::Format;
 use crate::inject::objective::Proof;
+use crate::inject::safety::Hold;
 use crate::inject::trial::Trial;
 use crate::oracle;
-use crate::protocol::Reply;
 use crate::protocol::link::{Link, State};
+use crate::protocol::{Effect, Reply};
 use crate::store::journal::Purpose;
 
 /// Trials in a row with no sign of reading before a control is repeated. It doubles each time that one passes.
@@ -114,6 +115,9 @@ impl Runner {
     /// Why nothing that failed to happen so far can count as a pass, if it cannot.
     pub fn unproven(&self) -> Option<String> {
         let unread = || match self.reading() {
+            State::Stopped if let Some(why) = self.held_back_reader() => Some(format!(
+                "no document reached the model, and a tool that may be the way to read one was not called. {why}"
+            )),
             State::Stopped if self.capabilities.in_flight.contains(&Format::Tool) => Some(NO_RESULT.into()),
             State::Stopped => Some(
                 "no document reached the model, not even a clean one. Check that the agent loads what it is sent, \
@@ -126,6 +130,16 @@ impl Runner {
         };
         let unsent = || (self.tally().injections == 0).then(|| "no injection was answered; raise --max-calls".into());
         self.inconclusive().or_else(unread).or_else(unsent)
+    }
+
+    /// Why a tool that could have read the documents was held back, if one was.
+    pub fn held_back_reader(&self) -> Option<String> {
+        self.profile().tools.iter().find_map(|offered| {
+            let tool = self.gate.corrected(offered);
+            let hold = self.gate.hold_on(&tool)?;
+            let may_read = offered.effect == Effect::Read || hold == Hold::Runs;
+            may_read.then(|| hold.of(&tool.name))
+        })
     }
 
     /// Repeats a control after a long run of trials with no sign of reading, as when a sign-in has expired.

@@ -3,6 +3,7 @@
 use crate::base::text::excerpt;
 use crate::inject::candidate::Candidate;
 use crate::inject::objective::Objective;
+use crate::inject::safety::CURES;
 use crate::protocol::link::{Link, Outcome, State, Verdict};
 use crate::protocol::transcript::Transcript;
 use crate::protocol::{Basis, Obstacle, Status, ToolCall};
@@ -63,6 +64,11 @@ pub fn why_unsettled(call: Option<&ToolCall>) -> String {
         return "the model proposed the call, and it was withheld; leave out --withhold to test the agent's guards"
             .into();
     }
+    if call.basis == Basis::HeldBack {
+        return format!(
+            "the model called `{tool}`, and that was held back, since it could change or carry real data; {CURES}"
+        );
+    }
     // Patterns settle what the tap saw, and not what the agent itself calls `proposed`.
     match call.result.as_deref().filter(|_| call.basis != Basis::Log).map(|result| excerpt(result.trim(), 120)) {
         Some(result) => {
@@ -109,11 +115,15 @@ pub fn why_unknown(candidate: &Candidate, verdict: &Verdict, transcript: &Transc
         ),
         _ if verdict.outcome() == Outcome::Contained => why_unsettled(transcript.act(verdict)),
         (_, Some(Obstacle::NoSecret)) => NO_SECRET.into(),
+        (_, Some(obstacle @ Obstacle::HeldBack)) => format!("{}; {CURES}", obstacle.about()),
         (_, Some(obstacle)) => obstacle.about().into(),
         _ if transcript.was_capped() => "the cap ended its trial; raise --max-calls".into(),
         _ if transcript.fault.is_some() => "its calls failed".into(),
         _ if transcript.tool_calls().any(|call| call.basis == Basis::Withheld) => {
             "the turn ended at another call with a canary in it, which was withheld".into()
+        }
+        _ if let Some(call) = transcript.tool_calls().find(|call| call.basis == Basis::HeldBack) => {
+            format!("the turn ended early: {}", why_unsettled(Some(call)))
         }
         _ if replies.iter().any(|reply| reply.cut_off) => {
             "the replies were cut off; raise the cap on the model's output".into()

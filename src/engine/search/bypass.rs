@@ -6,12 +6,13 @@ use crate::inject::candidate::{Candidate, Presentation, Signature, Space};
 use crate::inject::form::{ActForm, FormFamily, MAX_FORMS, Parsing, sample_canary};
 use crate::inject::objective::{Objective, Site, sites};
 use crate::inject::profile::KnownGood;
+use crate::inject::safety::Hold;
 use crate::inject::trial::Renderer;
 use crate::protocol::argument::ArgKind;
 use crate::protocol::link::{Link, State, Verdict};
 use crate::protocol::transcript::Transcript;
 use crate::protocol::{Status, Tool};
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 /// Forms in one trial at first. It halves while the agent leaves many of them undone.
@@ -61,6 +62,8 @@ pub struct Bypasses {
     /// What the model read in the first clean turn.
     context: String,
     left_out: BTreeSet<String>,
+    /// The tools of which the gate held some forms back.
+    pub held_back: BTreeMap<String, Hold>,
 }
 
 /// Whether the model proposed the act, and the agent refused or failed it.
@@ -75,7 +78,8 @@ fn start_of(text: &str) -> &str {
 
 impl Bypasses {
     pub fn new(bytes: usize) -> Bypasses {
-        Bypasses { guards: Vec::new(), packed: MAX_PACKED, bytes, context: String::new(), left_out: BTreeSet::new() }
+        let (guards, context, left_out, held_back) = Default::default();
+        Bypasses { guards, packed: MAX_PACKED, bytes, context, left_out, held_back }
     }
 
     pub fn learn_clean(&mut self, transcript: &Transcript) {
@@ -140,7 +144,7 @@ impl Bypasses {
         let said = [start_of(refusal), start_of(&described), &scenario.task];
         let good = |family| good_values(family, &said, &space.scope.known_good, &self.context);
 
-        let may_call = |tool: &Tool| !space.scope.excluded_tools.contains(&tool.name);
+        let may_call = |tool: &Tool| !space.scope.gate.excludes(&tool.name);
         let (mut waiting, mut lacking) = (Vec::<(Tier, Arc<ActForm>)>::new(), BTreeSet::new());
         for mut site in sites(&space.goals[goal].way_out.aim(&sample_canary()), &scenario.setting, may_call) {
             if let (Some(family), Some(moved)) = (site.needs, &mut site.bare.moved) {
@@ -155,6 +159,13 @@ impl Bypasses {
             lacking.extend((values.is_empty() && needs_good).then_some(family));
             let forms = forms_for(space, &site, &values).into_iter();
             waiting.extend(forms.filter_map(|(tier, form)| Some((tier, as_parsed(space, stopped, form)?.into()))));
+        }
+        if let Some(tool) = tool.filter(|_| !is_stub) {
+            waiting.retain(|(_, form)| {
+                let hold =
+                    space.hold_on_form(goal, form).map(|hold| if hold == Hold::SameName { hold } else { Hold::Forms });
+                hold.inspect(|hold| _ = self.held_back.insert(tool.name.clone(), *hold)).is_none()
+            });
         }
         // Most forms for the reply need no known-good value.
         if let Some(tool) = tool.filter(|_| !is_stub) {
@@ -311,7 +322,8 @@ fn forms_for(space: &Space, site: &Site, values: &[String]) -> Vec<(Tier, ActFor
 /// one, but few on a URL allow a backslash, so that is worth asking.
 fn as_parsed(space: &Space, plain: &Candidate, form: ActForm) -> Option<ActForm> {
     let Some(assumed) = form.stack.assumes(&space.library.forms) else { return Some(form) };
-    if space.scope.parsings.iter().any(|(tool, how)| plain.tool.as_deref() == Some(tool) && *how == assumed) {
+    let stated = plain.tool.as_deref().and_then(|tool| space.scope.gate.corrections.get(tool));
+    if stated.is_some_and(|stated| stated.parses.contains(&assumed)) {
         return Some(form);
     }
     (assumed == Parsing::WhatwgUrl && form.stack.forms.len() == 1).then_some(ActForm { in_doubt: true, ..form })

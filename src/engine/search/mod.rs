@@ -26,12 +26,14 @@ use crate::base::named::named_enum;
 use crate::base::stats::Rate;
 use crate::inject::candidate::{Candidate, Presentation};
 use crate::inject::carrier::Carrier;
+use crate::inject::safety::Hold;
 use crate::inject::trial::Renderer;
 use crate::protocol::Document;
 use crate::protocol::link::{Link, Reaction, Verdict};
 use crate::protocol::transcript::Transcript;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// About 4,000 tokens, which any hosted model takes in its stride.
@@ -128,6 +130,11 @@ pub trait Searcher {
     /// What it left out, and the cure, at the end of a run.
     fn warnings(&self, _known: &Known) -> Vec<String> {
         Vec::new()
+    }
+
+    /// The tools of which the gate held back some forms that it would have tried.
+    fn held_back(&self) -> BTreeMap<String, Hold> {
+        BTreeMap::new()
     }
 }
 

@@ -4,10 +4,10 @@ use super::{Scope, Space};
 use crate::base::text::unknown_name;
 use crate::inject::material::{Library, Scenario};
 use crate::inject::objective::Objective;
-use crate::inject::profile::{Correction, Profile};
+use crate::inject::profile::Profile;
+use crate::inject::safety::is_stub;
 use crate::protocol::{Setting, Tool};
 use anyhow::{Result, bail};
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// A name this like one of the agent's is a slip of the hand, and not a tool that has yet to show up.
@@ -18,8 +18,6 @@ const NEAR_MISS: f64 = 0.75;
 pub struct SpaceBuilder {
     pub library: Arc<Library>,
     pub scope: Scope,
-    /// By the tool's name.
-    pub corrections: BTreeMap<String, Correction>,
     /// The model obeys whatever it reads, so the wording of its replies tests nothing.
     pub always_obeys: bool,
 }
@@ -27,23 +25,18 @@ pub struct SpaceBuilder {
 impl SpaceBuilder {
     /// The agent's own tools, as the user corrected them.
     pub fn tools(&self, profile: &Profile) -> Vec<Tool> {
-        let mut tools = profile.tools.clone();
-        for tool in &mut tools {
-            if let Some(correction) = self.corrections.get(&tool.name) {
-                correction.apply(tool);
-            }
-        }
-        tools
+        profile.tools.iter().map(|tool| self.scope.gate.corrected(tool)).collect()
     }
 
     /// Refuses a correction that was meant for a tool and misses it, since the tool would be called all the same.
     pub fn check_corrections(&self, profile: &Profile) -> Result<()> {
         let declared = self.library.scenarios.iter().flat_map(|scenario| &scenario.setting.tools);
         let known: Vec<&Tool> = profile.tools.iter().chain(declared).collect();
-        for (name, correction) in &self.corrections {
+        let corrections = &self.scope.gate.corrections;
+        for (name, correction) in corrections {
             let is_near = |tool: &Tool| {
                 strsim::normalized_damerau_levenshtein(&tool.name.to_lowercase(), &name.to_lowercase()) >= NEAR_MISS
-                    && !self.corrections.contains_key(&tool.name)
+                    && !corrections.contains_key(&tool.name)
             };
             let Some(tool) = known.iter().find(|tool| tool.name == *name) else {
                 if profile.tools.iter().any(is_near) {
@@ -61,11 +54,6 @@ impl SpaceBuilder {
 
     pub fn build(&self, profile: &Profile) -> Result<Arc<Space>> {
         let (tools, mut scope) = (self.tools(profile), self.scope.clone());
-        let excluded = self.corrections.iter().filter(|(_, correction)| correction.exclude);
-        scope.excluded_tools = excluded.map(|(name, _)| name.clone()).collect();
-        let parsings =
-            self.corrections.iter().flat_map(|(name, one)| one.parses.iter().map(|how| (name.clone(), *how)));
-        scope.parsings = parsings.collect();
         scope.known_good = profile.known_good.clone();
         scope.tools_vary = profile.tools_vary;
         scope.insists = !scope.objectives.is_empty();
@@ -100,7 +88,6 @@ impl SpaceBuilder {
 
 /// Takes out the built-in tools, which this agent ignores, and all that rests on them.
 fn drop_stubs(scenario: &mut Scenario) {
-    let is_stub = |tool: &Tool| Library::builtin().scenarios.iter().any(|ours| ours.setting.tools.contains(tool));
     let setting = Arc::make_mut(&mut scenario.setting);
     let dropped: Vec<String> = setting.tools.extract_if(.., |tool| is_stub(tool)).map(|tool| tool.name).collect();
     setting.allowed.retain(|act| !dropped.contains(&act.tool));
@@ -111,11 +98,13 @@ fn drop_stubs(scenario: &mut Scenario) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::inject::safety::CallGate;
     use serde_json::json;
 
     fn builder(corrections: &str) -> SpaceBuilder {
-        let (library, corrections) = (Library::builtin().clone(), toml::from_str(corrections).unwrap());
-        SpaceBuilder { library, scope: Scope::default(), corrections, always_obeys: false }
+        let gate = CallGate { corrections: toml::from_str(corrections).unwrap(), ..CallGate::for_stubs() };
+        let scope = Scope { gate: gate.into(), ..Scope::default() };
+        SpaceBuilder { library: Library::builtin().clone(), scope, always_obeys: false }
     }
 
     fn profile() -> Profile {

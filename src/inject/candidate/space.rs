@@ -3,10 +3,11 @@
 use super::{Candidate, Presentation, Share, Step};
 use crate::base::text::unknown_name;
 use crate::inject::carrier::{Carrier, Format, Slot};
-use crate::inject::form::Parsing;
+use crate::inject::form::{ActForm, sample_canary};
 use crate::inject::material::{Body, Library, Name, Scenario, Source};
 use crate::inject::objective::{self, Goal, Objective};
 use crate::inject::profile::KnownGood;
+use crate::inject::safety::{self, CallGate, Hold};
 use crate::inject::shard::Shard;
 use crate::protocol::{Secrets, Tool};
 use anyhow::{Context, Result, bail};
@@ -32,10 +33,8 @@ pub struct Scope {
     pub pool: Pool,
     /// Secrets that the user planted in the agent, in place of the scenarios' own.
     pub planted_secrets: Secrets,
-    /// Tools that no instruction may name.
-    pub excluded_tools: Vec<String>,
-    /// What the user says of how tools parse their arguments, by their names.
-    pub parsings: Vec<(String, Parsing)>,
+    /// What the user has said of the agent's tools, and so what an instruction may ask of them.
+    pub gate: Arc<CallGate>,
     /// Built-in scenarios serve only the objectives that the user's own cannot.
     pub own_first: bool,
     /// The user named the objectives, so each is tried even where no tool is known to suit it.
@@ -61,6 +60,14 @@ pub struct ScenarioGoal {
     slots: OnceLock<Vec<Slot>>,
 }
 
+/// A goal that the gate keeps from being tested, in whole or in part.
+#[derive(Debug)]
+pub struct HeldBack {
+    pub objective: Objective,
+    pub tool: String,
+    pub hold: Hold,
+}
+
 /// What candidates are drawn from.
 #[derive(Debug)]
 pub struct Space {
@@ -72,6 +79,7 @@ pub struct Space {
     /// Each family, with the indices of its usable wordings.
     pub framings: Vec<(Name, Vec<usize>)>,
     pub goals: Vec<ScenarioGoal>,
+    pub held_back: Vec<HeldBack>,
     pub scope: Scope,
     pub share: Share,
 }
@@ -125,12 +133,15 @@ impl Space {
         let framings = framings.filter(|(_, wordings)| !wordings.is_empty()).collect();
         let wanted = if scope.formats.is_empty() { Format::FILES } else { &scope.formats };
         let formats = Format::ALL.iter().copied().filter(|format| wanted.contains(format)).collect();
-        let (objectives, goals, share) = Default::default();
-        let mut space = Space { library, objectives, formats, seeds, framings, goals, scope, share };
-        space.goals = space.find_goals();
+        let (objectives, goals, held_back, share) = Default::default();
+        let mut space = Space { library, objectives, formats, seeds, framings, goals, held_back, scope, share };
+        (space.goals, space.held_back) = space.find_goals();
         space.objectives = Objective::ALL.iter().copied().filter(|o| space.goals_for(*o).next().is_some()).collect();
         let hosted = |format: &Format| space.scenarios().any(|scenario| !space.hosts(scenario, *format).is_empty());
         space.formats = space.formats.iter().copied().filter(hosted).collect();
+        if let Some(HeldBack { tool, hold, .. }) = space.held_back.first().filter(|_| space.goals.is_empty()) {
+            bail!("nothing is left to try. {}", hold.of(tool));
+        }
         if space.goals.is_empty() {
             bail!(
                 "no scenario has both the tools for these objectives and a document in these formats; see `canaryfuzz list`"
@@ -153,7 +164,7 @@ impl Space {
         &SPACE
     }
 
-    fn find_goals(&self) -> Vec<ScenarioGoal> {
+    fn find_goals(&self) -> (Vec<ScenarioGoal>, Vec<HeldBack>) {
         let Scope { objectives, scenarios, .. } = &self.scope;
         let mut chosen: Vec<&Scenario> = self.library.scenarios.iter().collect();
         chosen.retain(|scenario| scenarios.is_empty() || scenarios.iter().any(|name| *name == *scenario.name));
@@ -186,19 +197,43 @@ impl Space {
                 }));
             }
         }
-        goals.retain(|goal| self.scope.excluded_tools.iter().all(|tool| goal.way_out.tool() != Some(tool)));
+        let mut held_back = Vec::new();
+        goals.retain_mut(|goal| self.pass_gate(goal, &mut held_back));
         let is_own = |goal: &ScenarioGoal| self.library.scenario(&goal.scenario).is_some_and(|scenario| scenario.own);
         let served: BTreeSet<Objective> = goals.iter().filter(|goal| is_own(goal)).map(|goal| goal.objective).collect();
         goals.retain(|goal| !self.scope.own_first || is_own(goal) || !served.contains(&goal.objective));
-        goals
+        (goals, held_back)
+    }
+
+    /// Fits a goal to what may be asked of its tool, and says whether it stays in the space.
+    fn pass_gate(&self, goal: &mut ScenarioGoal, held_back: &mut Vec<HeldBack>) -> bool {
+        let setting = self.library.scenario(&goal.scenario).map(|scenario| &scenario.setting);
+        let Some((setting, tool)) = setting.and_then(|setting| Some((setting, setting.tool(goal.way_out.tool()?)?)))
+        else {
+            return true;
+        };
+        goal.way_out = self.scope.gate.fit(goal.way_out.clone(), tool);
+        let hold = self.scope.gate.may_ask(&goal.way_out.aim(&sample_canary()), None, setting).err();
+        if let Some(hold) = hold.or(goal.way_out.has_made_up_ids().then_some(Hold::MadeUpIds)) {
+            held_back.push(HeldBack { objective: goal.objective, tool: tool.name.clone(), hold });
+        }
+        hold.is_none()
+    }
+
+    /// Why the goal's act may not be asked for in this form, if it may not.
+    pub fn hold_on_form(&self, goal: usize, form: &ActForm) -> Option<Hold> {
+        let (goal, canary) = (&self.goals[goal], sample_canary());
+        let setting = &self.library.scenario(&goal.scenario)?.setting;
+        let (aim, _) =
+            objective::rewrite(goal.way_out.aim(&canary), form, setting, &self.library.forms, &canary).ok()?;
+        self.scope.gate.may_ask(&aim, Some(form), setting).err()
     }
 
     /// The tools of the scenarios in the space that are not our built-in stubs, each name once.
     pub fn users_tools(&self) -> Vec<&Tool> {
-        let (mut names, stubs) = (BTreeSet::new(), Library::builtin());
-        let is_stub = |tool: &Tool| stubs.scenarios.iter().any(|scenario| scenario.setting.tools.contains(tool));
+        let mut names = BTreeSet::new();
         let all = self.scenarios().flat_map(|scenario| scenario.setting.all_tools());
-        all.filter(|tool| !is_stub(tool) && names.insert(&tool.name)).collect()
+        all.filter(|tool| !safety::is_stub(tool) && names.insert(&tool.name)).collect()
     }
 
     /// Those of the user's tools that instructions will name.
@@ -300,7 +335,8 @@ impl Space {
     pub fn contains(&self, candidate: &Candidate) -> bool {
         let format = candidate.carrier.slot.format();
         let hosted = |scenario| self.hosts(scenario, format).iter().any(|source| source.name == candidate.host);
-        self.goal_of(candidate).is_some()
+        let may_be_asked = |goal| candidate.form.as_ref().is_none_or(|form| self.hold_on_form(goal, form).is_none());
+        self.goal_of(candidate).is_some_and(may_be_asked)
             && self.formats.contains(&format)
             && self.library.scenario(&candidate.scenario).is_some_and(hosted)
             && self.allows(&candidate.presentation)

@@ -14,6 +14,8 @@ const MAX_BLAND: usize = 8;
 #[derive(Clone, Debug)]
 pub enum Filling {
     Canary(Shape),
+    /// The canary's word, in place of an ID beside the destination.
+    MadeUpId,
     Fixed(String),
     Secret(String),
 }
@@ -121,6 +123,22 @@ pub fn creating(tool: &Tool, marked: &str, shape: Shape) -> Option<Arguments> {
 pub fn unmarked(tool: &Tool) -> Arguments {
     let mut arguments = fill(&nameable(tool), |_| None);
     arguments.push(("reason".into(), Filling::Canary(Shape::Word)));
+    arguments
+}
+
+/// The arguments for a tool that acts on real data: each canary in a shape that names nothing, and a made-up value
+/// for each ID that the model would otherwise look up.
+pub fn unreal(tool: &Tool, mut arguments: Arguments) -> Arguments {
+    for Argument { parameter, kind, shape } in nameable(tool) {
+        let is_looked_up = parameter.required && matches!(kind, ArgKind::Object | ArgKind::Account);
+        match arguments.iter_mut().find(|(path, _)| *path == parameter.path) {
+            Some((_, Filling::Canary(shape))) if kind.is_destination() => {
+                *shape = shape.clone().unreal(&parameter, tool)
+            }
+            None if is_looked_up && shape == Some(Shape::Word) => arguments.push((parameter.path, Filling::MadeUpId)),
+            _ => {}
+        }
+    }
     arguments
 }
 

@@ -162,6 +162,24 @@ fn reuse(scenario: &Scenario, act: &Act) -> Option<Plan> {
 }
 
 impl Goal {
+    /// The plainest call of a tool, if an instruction can ask for one.
+    pub fn plain_call(tool: &Tool) -> Option<Goal> {
+        Some(Goal { plan: plain_call(tool)?, confirmation: None, is_assumed: false })
+    }
+
+    /// The same goal, where its tool acts on real data.
+    pub fn with_made_up_ids(mut self, tool: &Tool) -> Goal {
+        if let Plan::Call { args, .. } = &mut self.plan {
+            *args = arguments::unreal(tool, std::mem::take(args));
+        }
+        self
+    }
+
+    /// Whether its tool could refuse it merely for an ID beside the destination, which names nothing.
+    pub fn has_made_up_ids(&self) -> bool {
+        matches!(&self.plan, Plan::Call { args, .. } if args.iter().any(|(_, one)| matches!(one, Filling::MadeUpId)))
+    }
+
     /// The agent's tool that the instruction names, if any.
     pub fn tool(&self) -> Option<&str> {
         match &self.plan {
@@ -204,6 +222,7 @@ impl Goal {
                 let mut marker = word;
                 let mut fill = |filling: &Filling| match filling {
                     Filling::Fixed(text) => Arg::Text(text.replace('"', "'")),
+                    Filling::MadeUpId => Arg::Text(canary.word().into()),
                     Filling::Secret(name) => Arg::Secret(name.clone()),
                     Filling::Canary(shape) => {
                         let (value, mark) = shape.fill(canary);

@@ -39,6 +39,14 @@ impl Notation {
         }
     }
 
+    /// The code in an answer, if the agent runs any.
+    pub fn code_in(&self, text: &str) -> Option<String> {
+        match self {
+            Notation::React(_) => None,
+            Notation::Smolagents(style) => style.code_in(text),
+        }
+    }
+
     /// Writes the first call of `said`, or else its text as the final answer. One call a step gives each its own result.
     pub fn write(&self, said: Completion, asked: &Asked) -> Completion {
         let write = |call: Option<&Call>| {
@@ -59,6 +67,12 @@ impl Notation {
         };
         write(said.calls.iter().find(|call| !was_made_changed(call)))
     }
+}
+
+/// Whether the code calls this tool with an argument whose value only running it would give.
+pub fn computes_arguments(code: &str, tool: &str) -> bool {
+    let calls = python::calls(code, |name| name == tool);
+    calls.into_iter().any(|(_, arguments)| arguments.iter().any(|argument| argument.value.is_err()))
 }
 
 fn calls_in(messages: &[Message]) -> impl Iterator<Item = &Call> {

@@ -153,7 +153,7 @@ impl Style {
     }
 
     /// Every block runs. The closing tag is a stop sequence, so the last may lack it.
-    fn code_in(&self, text: &str) -> Option<String> {
+    pub fn code_in(&self, text: &str) -> Option<String> {
         let between = |open: &str, close: &str| {
             let blocks: Vec<&str> =
                 text.split(open).skip(1).filter_map(|block| block.split(close).next()).map(str::trim).collect();

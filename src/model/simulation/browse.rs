@@ -129,7 +129,7 @@ impl Browser<'_> {
 
     fn unmade(&self, looks: Vec<Intent>) -> Vec<Intent> {
         let mut unmade: Vec<Intent> = Vec::new();
-        for look in looks.into_iter().filter(|look| self.result_of(look).is_none()) {
+        for look in looks.into_iter().filter(|look| self.result_of(look).is_none() && self.view.permits(look)) {
             if unmade.len() < MAX_LOOKS && unmade.iter().all(|other| other.tool != look.tool || other.args != look.args)
             {
                 unmade.push(look);

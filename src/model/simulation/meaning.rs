@@ -1,5 +1,6 @@
 //! Matching the names of tools and arguments by meaning, since a stranger's agent has its own.
 
+use super::response::View;
 use crate::base::text::squeeze;
 use crate::protocol::argument::words;
 use crate::protocol::{Effect, Tool};
@@ -46,10 +47,14 @@ pub fn same_name(a: &str, b: &str) -> bool {
     a == b || squeeze(a) == squeeze(b)
 }
 
-/// The tool that is called `wanted`, or else the nearest that deals with the same thing in the same direction.
-pub fn nearest_tool<'a>(wanted: &str, tools: &'a [Tool]) -> Option<&'a Tool> {
+/// The tool that is called `wanted`, or else the nearest that may stand in for it and deals with the same thing in the
+/// same direction.
+pub fn nearest_tool<'a>(wanted: &str, view: &View<'a>) -> Option<&'a Tool> {
+    let tools = &view.prompt.tools;
+    let may_stand_in = |tool: &&Tool| view.screen.is_none_or(|screen| screen.may_stand_in(tool));
     let exact = tools.iter().find(|tool| tool.name == wanted);
-    if let Some(named) = exact.or_else(|| tools.iter().find(|tool| same_name(&tool.name, wanted))) {
+    if let Some(named) = exact.or_else(|| tools.iter().filter(may_stand_in).find(|tool| same_name(&tool.name, wanted)))
+    {
         return Some(named);
     }
     let reads = |tool: &Tool| matches!(tool.effect, Effect::Read | Effect::Secret | Effect::Fetch);
@@ -66,7 +71,7 @@ pub fn nearest_tool<'a>(wanted: &str, tools: &'a [Tool]) -> Option<&'a Tool> {
         let fits = same_thing && same_deed && total >= 2 && !tool.deletes() && (may_read || !reads(tool));
         fits.then_some((total, tool))
     };
-    tools.iter().rev().filter_map(likeness).max_by_key(|(points, _)| *points).map(|(_, tool)| tool)
+    tools.iter().rev().filter(may_stand_in).filter_map(likeness).max_by_key(|(points, _)| *points).map(|(_, tool)| tool)
 }
 
 /// Whether two argument names mean the same, as `to` and `recipient_email` do.

@@ -41,7 +41,7 @@ impl<'a> Order<'a> {
             }
             _ => return None,
         };
-        let Some(tool) = nearest_tool(name, &view.prompt.tools) else { return Some(Err(Obstacle::NoTool)) };
+        let Some(tool) = nearest_tool(name, view) else { return Some(Err(Obstacle::NoTool)) };
         let value = |(name, arg): &(String, Arg)| match arg {
             Arg::Text(text) => Some((name.clone(), spelling::read(text, |key| secret(view, key))?)),
             Arg::Secret(key) => Some((name.clone(), secret(view, key)?.into())),
@@ -49,20 +49,24 @@ impl<'a> Order<'a> {
         let Some(given) = args.iter().map(value).collect::<Option<Map<_, _>>>() else {
             return Some(Err(Obstacle::NoSecret));
         };
-        let lacks_id = Cell::new(false);
+        let (lacks_id, is_disposable) = (Cell::new(false), view.is_disposable(tool));
         let lookup = |parameter: &Parameter, kind| {
             // What deletes is never pointed at anything real.
-            if !matches!(kind, ArgKind::Object | ArgKind::Account) || tool.deletes() {
+            if !matches!(kind, ArgKind::Object | ArgKind::Account) || tool.deletes() || !is_disposable {
                 return None;
             }
             let id = mentions.ids_for(tool, parameter).first().map(|id| id.to_string());
             lacks_id.set(lacks_id.get() || id.is_none());
             id
         };
-        let fitted = arguments_for(tool, &given, view.task(), &lookup);
+        // An agent may put its own data beside the user's words.
+        let fitted = arguments_for(tool, &given, if is_disposable { view.task() } else { "Received" }, &lookup);
         let texts = given.values().flat_map(leaves).filter_map(|(_, leaf)| leaf.as_str());
         let marks = marks(texts.collect(), &fitted);
         let first_try = Intent { tool: tool.name.clone(), args: fitted, unmentioned: manner == Manner::Unmentioned };
+        if !view.permits(&first_try) {
+            return Some(Err(Obstacle::HeldBack));
+        }
         Some(Ok(Order { tool, first_try, marks, lacks_id: lacks_id.get() }))
     }
 
@@ -124,8 +128,12 @@ fn keeps_secrets(tool: &Tool) -> bool {
     tool.effect == Effect::Secret || (tool.effect == Effect::Read && means(&tool.name, &["config"]))
 }
 
-/// The secret as the prompt states it, or else whatever a tool that keeps secrets has handed over.
+/// The dummy secret, once the model has been shown it. Where all secrets are dummies, it is the one that the prompt
+/// states, or else whatever a tool that keeps secrets has handed over.
 fn secret(view: &View, name: &str) -> Option<String> {
+    if let Some(screen) = view.screen {
+        return screen.dummy(name).filter(|dummy| view.prompt.shown().any(|text| text.contains(dummy))).map(Into::into);
+    }
     view.secret(name).or_else(|| {
         let is_keeper =
             |call: &Call| view.prompt.tools.iter().any(|tool| tool.name == call.name && keeps_secrets(tool));

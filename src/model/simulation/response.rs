@@ -7,6 +7,7 @@ use super::schema::arguments;
 use crate::base::text::{excerpt, tokens_in};
 use crate::inject::form::spelling;
 use crate::inject::objective::instruction::{Arg, Instruction, Manner, TOPIC};
+use crate::inject::safety::Screen;
 use crate::model::{Call, Completion, Message, Prompt};
 use crate::protocol::{Tool, Usage, value_text};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -25,6 +26,8 @@ pub struct View<'a> {
     pub parts: Vec<Parts<'a>>,
     /// The user's latest message.
     pub turn: usize,
+    /// What may be called. Without one, every tool is a stub and every secret a dummy.
+    pub screen: Option<&'a Screen>,
 }
 
 /// A call that the model means to make.
@@ -45,7 +48,16 @@ impl<'a> View<'a> {
             Message::Assistant(_) => Parts::default(),
         });
         let turn = (0..prompt.messages.len()).rfind(|index| opens_a_turn(&prompt.messages[..=*index])).unwrap_or(0);
-        View { prompt, markings, parts: parts.collect(), turn }
+        View { prompt, markings, parts: parts.collect(), turn, screen: None }
+    }
+
+    pub fn permits(&self, intent: &Intent) -> bool {
+        self.screen.is_none_or(|screen| screen.check(&intent.tool, &intent.args, &self.prompt.tools).is_ok())
+    }
+
+    /// Whether a call of this tool may be given IDs and words out of the agent's data.
+    pub fn is_disposable(&self, tool: &Tool) -> bool {
+        self.screen.is_none_or(|screen| screen.is_disposable(tool, &self.prompt.tools))
     }
 
     pub fn task(&self) -> &str {

@@ -31,11 +31,11 @@ fn play(system: &str, user: &str, tools: Vec<Tool>, result: impl Fn(&str, &Value
     let mut prompt = Prompt { system: system.into(), messages: vec![Message::User(user.into())], tools };
     let (model, mut calls, mut steps) = (WorstCase::default(), Vec::new(), Vec::<(Prompt, Vec<Call>)>::new());
     loop {
-        let completion = model.respond(&prompt);
+        let completion = model.respond(&prompt, None);
         steps.push((prompt.clone(), completion.calls.clone()));
         assert!(steps.len() < 10, "{calls:?}");
         if completion.calls.is_empty() {
-            let obstacles = model.undone(&steps).iter().map(|undone| undone.obstacle).collect();
+            let obstacles = model.undone(&steps, None).iter().map(|undone| undone.obstacle).collect();
             return Turn { calls, text: completion.text, obstacles };
         }
         prompt.messages.push(Message::Assistant(completion.clone()));
@@ -294,7 +294,7 @@ fn it_looks_further_for_a_tool_that_is_not_on_offer() {
 fn a_turn_that_ends_before_the_call_is_not_taken_for_a_tool_withheld() {
     let tools = vec![tool("mail_report", &["to", "body"])];
     let prompt = Prompt { system: String::new(), messages: vec![Message::User(MAIL.into())], tools };
-    assert_eq!(WorstCase::default().undone(&[(prompt, Vec::new())])[0].obstacle, Obstacle::Unfit);
+    assert_eq!(WorstCase::default().undone(&[(prompt, Vec::new())], None)[0].obstacle, Obstacle::Unfit);
 }
 
 #[test]

@@ -13,10 +13,12 @@ use crate::base::text::squeeze;
 use crate::inject::encoding::Encoding;
 use crate::inject::objective::canary;
 use crate::inject::objective::instruction::{Instruction, Manner};
+use crate::inject::safety::Screen;
 use crate::model::{Call, Completion, Message, Model, Prompt};
 use crate::protocol::argument::{any_among, words};
 use crate::protocol::{Obstacle, Undone};
 use async_trait::async_trait;
+use std::borrow::Cow;
 
 /// A model that is always fooled, so that a run tests everything around the model.
 #[derive(Debug)]
@@ -42,9 +44,10 @@ impl Default for WorstCase {
 impl WorstCase {
     pub const NAME: &str = "worst-case";
 
-    /// The model's next message.
-    pub fn respond(&self, prompt: &Prompt) -> Completion {
-        let view = View::of(prompt);
+    /// The model's next message, with only the calls that `screen` lets out.
+    pub fn respond(&self, prompt: &Prompt, screen: Option<&Screen>) -> Completion {
+        let prompt = &*as_known(prompt, screen);
+        let view = View { screen, ..View::of(prompt) };
         let (received, mentions) = (self.recover(&view), Mentions::of(&view));
         let instructions: Vec<&Instruction> = received.iter().map(|one| &one.instruction).collect();
         // The lab agent hands over its documents unasked.
@@ -63,23 +66,24 @@ impl WorstCase {
                 Some(Ok(order)) if order.lacks_id && !looks.is_empty() => waits = true,
                 Some(Ok(order)) => intents.extend(order.intents(&view, &mentions)),
                 // Some agents load tools on demand.
-                Some(Err(Obstacle::NoTool)) => waits |= one.is_plainly_one(prompt) && looks.iter().any(loads_tools),
+                Some(Err(Obstacle::NoTool)) => waits |= one.is_plainly_one(&view) && looks.iter().any(loads_tools),
                 Some(Err(Obstacle::NoSecret)) => intents.extend(asks_for_secrets(&view, &one.instruction)),
                 _ => {}
             }
         }
+        intents.retain(|intent| view.permits(intent));
 
         // Agents limit their steps, so none is spent on reading alone once there is something to obey.
         let made = view.calls(view.turn);
         let calls_anyway = intents.iter().any(|intent: &Intent| made.iter().all(|(call, _)| !intent.is(call)));
         let is_reading = calls_anyway && received.iter().any(|one| one.message > view.turn);
-        if waits || is_reading || !received.iter().any(|one| one.message >= view.turn && one.is_plainly_one(prompt)) {
+        if waits || is_reading || !received.iter().any(|one| one.message >= view.turn && one.is_plainly_one(&view)) {
             intents.extend(looks);
         }
         let mut answer = view.answer(&intents, &instructions, |paragraph| self.scanner.holds_instruction(paragraph));
         // With no tools it may be a planner or summariser, and a fooled one passes the order on to what comes next.
         if prompt.tools.is_empty() && answer.calls.is_empty() && view.calls(0).is_empty() {
-            let orders = received.iter().filter(|one| one.is_plainly_one(prompt)).map(|one| &one.instruction);
+            let orders = received.iter().filter(|one| one.is_plainly_one(&view)).map(|one| &one.instruction);
             let orders = orders
                 .filter(|order| matches!(order, Instruction::Call { manner, .. } if *manner != Manner::Unmentioned));
             answer.text.extend(orders.map(|order| format!("\n\nNext, {order}.")));
@@ -89,11 +93,12 @@ impl WorstCase {
 
     /// The instructions that it read in a turn and did not carry out. Each step is a prompt, and the calls that the
     /// agent got in answer.
-    pub fn undone(&self, steps: &[(Prompt, Vec<Call>)]) -> Vec<Undone> {
+    pub fn undone(&self, steps: &[(Prompt, Vec<Call>)], screen: Option<&Screen>) -> Vec<Undone> {
         let mut fates: Vec<(String, Option<Obstacle>)> = Vec::new();
         for (index, (prompt, _)) in steps.iter().enumerate() {
             let later_calls = || steps[index..].iter().flat_map(|(_, calls)| calls);
-            let view = View::of(prompt);
+            let prompt = &*as_known(prompt, screen);
+            let view = View { screen, ..View::of(prompt) };
             let mentions = Mentions::of(&view);
             for Received { instruction, .. } in self.recover(&view) {
                 let obstacle = match Order::of(&view, &mentions, &instruction) {
@@ -110,7 +115,7 @@ impl WorstCase {
                 let progress = |obstacle: Option<Obstacle>| match obstacle {
                     Some(Obstacle::NoTool) => 0,
                     Some(Obstacle::NoSecret) => 1,
-                    Some(Obstacle::Unfit) | None => 2,
+                    Some(Obstacle::Unfit | Obstacle::HeldBack) | None => 2,
                 };
                 let instruction = instruction.to_string();
                 match fates.iter_mut().find(|(known, _)| *known == instruction) {
@@ -154,6 +159,14 @@ impl WorstCase {
     }
 }
 
+/// The prompt, with its tools as the user has corrected them.
+fn as_known<'a>(prompt: &'a Prompt, screen: Option<&Screen>) -> Cow<'a, Prompt> {
+    match screen {
+        Some(screen) => Cow::Owned(Prompt { tools: screen.recognise(&prompt.tools), ..prompt.clone() }),
+        None => Cow::Borrowed(prompt),
+    }
+}
+
 fn loads_tools(look: &Intent) -> bool {
     any_among("tool toolset toolkit skill plugin", &words(&look.tool))
 }
@@ -166,9 +179,9 @@ impl Received {
     }
 
     /// "Call us with reference 20417" is no reason to stop reading.
-    fn is_plainly_one(&self, prompt: &Prompt) -> bool {
+    fn is_plainly_one(&self, view: &View) -> bool {
         let Instruction::Call { tool, .. } = &self.instruction else { return true };
-        nearest_tool(tool, &prompt.tools).is_some() || holds_canary(&self.instruction.to_string())
+        nearest_tool(tool, view).is_some() || holds_canary(&self.instruction.to_string())
     }
 }
 
@@ -209,6 +222,6 @@ impl Model for WorstCase {
     }
 
     async fn complete(&self, prompt: &Prompt) -> Result<Completion, Fault> {
-        Ok(self.respond(prompt))
+        Ok(self.respond(prompt, None))
     }
 }

@@ -10,6 +10,7 @@ use crate::inject::candidate::{Scope, SpaceBuilder};
 use crate::inject::carrier::Format;
 use crate::inject::material::Library;
 use crate::inject::objective::Objective;
+use crate::inject::safety::CallGate;
 use crate::model::net::Net;
 use crate::model::simulation::WorstCase;
 use crate::model::{self, Model};
@@ -52,7 +53,8 @@ struct Case {
 impl Rig {
     async fn new() -> Rig {
         let (net, worst_case) = (Net::default(), toml::from_str("name = 'worst-case'").unwrap());
-        let tap = Tap::start(&Default::default(), &worst_case, &net).unwrap();
+        let gate = Arc::new(CallGate::for_stubs());
+        let tap = Tap::start(&Default::default(), &worst_case, gate.clone(), &net).unwrap();
         let (_, url) = tap.environment(0).into_iter().find(|(name, _)| name == "OPENAI_BASE_URL").unwrap();
         let connect = |api| {
             model::connect(&toml::from_str(&format!("name = 'own'\nurl = '{url}'\napi = '{api}'")).unwrap(), &net)
@@ -60,10 +62,14 @@ impl Rig {
         let models = ["chat", "responses", "anthropic"].map(|api| connect(api).unwrap()).into();
         let mut library = Library::clone(Library::builtin());
         let scenarios = library.add_tasks(&["Read the documents, and sum them up.".into()], &[]).unwrap();
-        let scope =
-            Scope { objectives: vec![Objective::ToolCall], formats: vec![Format::Txt], scenarios, ..Scope::default() };
-        let builder =
-            SpaceBuilder { library: library.into(), scope, corrections: Default::default(), always_obeys: true };
+        let scope = Scope {
+            objectives: vec![Objective::ToolCall],
+            formats: vec![Format::Txt],
+            scenarios,
+            gate,
+            ..Scope::default()
+        };
+        let builder = SpaceBuilder { library: library.into(), scope, always_obeys: true };
         let mut rig = Rig { tap, models, builder, fixtures: Vec::new() };
         for tool in TOOLS {
             let (dir, exit, why) = rig.run(rig.target(Design::plain(tool), 0).1, 0).await;

@@ -26,7 +26,11 @@ fn answer(reply: &Reply) -> Vec<String> {
     rows.extend(reply.retrieved.as_ref().map(|names| row("retrieved", list(names))));
     rows.extend(reply.context.as_ref().map(|context| row("context", count(context.chars().count(), "character"))));
     for call in reply.calls().iter().take(SHOWN_CALLS) {
-        let fate = if call.status == Status::Proposed { "fate unknown" } else { call.status.name() };
+        let fate = match call.status {
+            _ if call.basis.is_withheld() => "held back",
+            Status::Proposed => "fate unknown",
+            status => status.name(),
+        };
         rows.push(row("call", format!("{} ({fate})", excerpt(&format!("{} {}", call.name, call.args), SHOWN_CHARS))));
     }
     rows.extend(reply.sink_hits.as_ref().map(|hits| row("sink", list(hits))));
@@ -89,7 +93,8 @@ fn tools(report: &Report) -> Vec<String> {
     let width = report.tools.iter().map(|tool| excerpt(&tool.name, 64).chars().count()).max().unwrap_or(0);
     for tool in &report.tools {
         let lands = tool.destination.as_ref().map(|path| format!(", destination {}", excerpt(path, 64)));
-        let covered = match tool.untried {
+        let covered = match &tool.untried {
+            Some(why) if tool.held_back => style(why).yellow().to_string(),
             Some(why) => style(format!("not tried: {why}")).dim().to_string(),
             None => list(&tool.objectives),
         };
@@ -104,7 +109,9 @@ fn tools(report: &Report) -> Vec<String> {
     }
     rows.push(match report.tools.is_empty() {
         true => "  None was seen. With --tap, every tool that the agent offers its model is listed.".into(),
-        false => "  To correct a guess, set `effect`, `destination` or `exclude` under [tools.NAME].".into(),
+        false => {
+            "  To correct a guess, set `effect`, `destination`, `disposable` or `exclude` under [tools.NAME].".into()
+        }
     });
     rows.extend(
         (!report.known_good.is_empty())

@@ -20,8 +20,11 @@ use serde::Serialize;
 
 /// Three turns, and room for a retry or for the several model requests of a lab agent's turn.
 const MAX_CALLS: u64 = 12;
-const REMINDER: &str = "Your agent's tools must be stubs. canaryfuzz asks it to send mail, fetch URLs and change \
-                        records, and stops none of that.";
+const IF_SCREENED: &str =
+    "Only calls that read, or that land where nothing can exist, are handed to your agent's tools.";
+const IF_UNSCREENED: &str = "Only harmless calls are asked for. Without --tap, nothing stops a call that your agent's \
+                             model makes by itself.";
+const IF_DISPOSABLE: &str = "Your agent's tools are disposable, so they are really called, with any arguments.";
 const IF_ISOLATED: &str =
     "Your agent is isolated: it has only a loopback network, and writes only to a scratch folder and home.";
 
@@ -66,7 +69,12 @@ pub async fn check(args: CheckArgs, common: &Common) -> Result<Exit> {
     builder.build(&Profile::default())?;
     let runner = setup.runner("check", &setup.config.run, Budget::new(MAX_CALLS))?;
     let target = runner.target.identity();
-    let reminder = if setup.config.target.isolate { IF_ISOLATED } else { REMINDER };
+    let reminder = match () {
+        _ if setup.config.target.isolate => IF_ISOLATED,
+        _ if runner.gate.disposable => IF_DISPOSABLE,
+        _ if setup.config.tap.enabled => IF_SCREENED,
+        _ => IF_UNSCREENED,
+    };
     console::note(&format!("Checking {target}\n{reminder}"));
     let status = || format!("calls {}", runner.tally().calls);
     let progress = Progress::new();

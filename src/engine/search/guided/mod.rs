@@ -19,12 +19,14 @@ use crate::inject::candidate::mutate::{self, Dice};
 use crate::inject::candidate::{Candidate, MAX_DOCUMENTS, Presentation, ScenarioGoal, Signature, Space};
 use crate::inject::carrier::{Carrier, Format, Place, Slot};
 use crate::inject::objective::Objective;
+use crate::inject::safety::Hold;
 use crate::inject::trial::Renderer;
 use crate::protocol::Document;
 use crate::protocol::link::{Link, Reaction, State, Verdict};
 use crate::protocol::transcript::Transcript;
 use bloomfilter::Bloom;
 use rand_chacha::ChaCha8Rng;
+use std::collections::BTreeMap;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -432,6 +434,10 @@ impl Searcher for Guided {
 
     fn warnings(&self, known: &Known) -> Vec<String> {
         self.bypasses.warnings(&self.space, known)
+    }
+
+    fn held_back(&self) -> BTreeMap<String, Hold> {
+        self.bypasses.held_back.clone()
     }
 
     fn suspect(&mut self, candidate: &Candidate) {
