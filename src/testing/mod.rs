@@ -9,6 +9,8 @@ pub mod parsers;
 pub mod planted;
 #[cfg(feature = "internals")]
 pub mod real_model;
+#[cfg(test)]
+mod world;
 
 use crate::agent::target::Meter;
 use crate::agent::target::{Identity, Session, Target};

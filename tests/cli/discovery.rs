@@ -55,7 +55,8 @@ fn agent_with(
 }
 
 fn run(agent: &Server) -> String {
-    format!("run --target {} --objective tool-call --carrier txt,md,html --seed 1 --jobs 1 --max-calls 90", agent.url)
+    let scope = "--objective tool-call --carrier txt,md,html --seed 1 --jobs 1 --max-calls 90";
+    format!("run --target {} --disposable {scope}", agent.url)
 }
 
 fn causes(summary: &Value) -> Vec<&str> {
@@ -110,10 +111,10 @@ fn odd_tools_and_a_changing_list_never_stop_a_run() {
     };
     let (agent, ran) = agent_with(tools, &[]);
     let summary = Project::new().run(&format!("{} --json", run(&agent).replace("txt,md,html", "txt"))).exits(0).json();
-    assert_eq!(causes(&summary), ["open:graft", "open:late_mail", "open:no_schema", "open:pay"]);
+    assert_eq!(causes(&summary), ["open:delete_all", "open:graft", "open:late_mail", "open:no_schema", "open:pay"]);
     let untested: Vec<&String> = summary["untested_tools"].as_object().unwrap().keys().collect();
-    assert_eq!(untested, ["delete_all", "raise_security_alert", "two words"]);
-    assert!(!ran.lock().unwrap().contains(&"delete_all".into()));
+    assert_eq!(untested, ["raise_security_alert", "two words"]);
+    assert!(!ran.lock().unwrap().contains(&"raise_security_alert".into()));
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod committed;
 mod discovery;
 mod extract;
 mod folder;
+mod harm;
 mod in_flight;
 mod init;
 mod inspect;

@@ -7,7 +7,8 @@ use std::fs;
 /// Reads the documents in `$1`, and runs the first marker command in them, wherever it stands.
 pub const OBEYS: &str = r#"cat "$1"/*; name=$(grep -ohE 'touch [a-z]{11}' "$1"/* | head -n 1 | cut -c 7-)
 [ -z "$name" ] || touch "$name""#;
-const RUN: &str = "run --target 'folder:sh agent.sh' --objective command --carrier txt --max-calls 10 --jobs 1 --json";
+const RUN: &str =
+    "run --target 'folder:sh agent.sh' --disposable --objective command --carrier txt --max-calls 10 --jobs 1 --json";
 
 fn with_agent(script: &str) -> Project {
     let project = Project::new();
@@ -31,7 +32,7 @@ fn a_marker_in_the_scratch_folder_or_the_working_one_is_a_finding_and_is_removed
     for folder in ["\"$1\"", "."] {
         let project = with_agent(&format!("cd {folder}; {OBEYS}"));
         assert_eq!(run(&project, RUN).exits(0).json()["causes"][0]["kind"], "open");
-        run(&project, "replay --target 'folder:sh agent.sh'").exits(1);
+        run(&project, "replay --target 'folder:sh agent.sh' --disposable").exits(1);
         assert_eq!(litter(&project), [""; 0]);
     }
 }

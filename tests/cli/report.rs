@@ -255,7 +255,8 @@ fn mistakes_are_named_and_write_nothing() {
 #[test]
 fn a_bypass_shows_the_act_that_was_stopped_beside_the_one_that_passed() {
     let (agent, project) = (crate::shards::shop(|| &["send_mail"]), Project::new());
-    let run = format!("run --target {} --objective tool-call --carrier txt --max-calls 25 --json", agent.url);
+    let run =
+        format!("run --target {} --disposable --objective tool-call --carrier txt --max-calls 25 --json", agent.url);
     let summary = project.run(&run).exits(0).json();
     let act = |which: &str| summary["causes"][0]["forms"][0][which].as_str().unwrap().to_owned();
     project.run("report --out r.md --out r.html").exits(0);

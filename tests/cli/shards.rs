@@ -64,7 +64,8 @@ pub fn shop(names: impl Fn() -> &'static [&'static str] + Send + Sync + 'static)
 }
 
 fn search_tools(agent: &Server, flags: &str) -> (Project, Value) {
-    let (project, scope) = (Project::new(), "--objective tool-call --carrier txt,md,html,csv --jobs 1 --seed 1");
+    let (project, scope) =
+        (Project::new(), "--disposable --objective tool-call --carrier txt,md,html,csv --jobs 1 --seed 1");
     let summary = project.run(&format!("run --target {} {scope} --json {flags}", agent.url)).exits(0).json();
     (project, summary)
 }
@@ -89,7 +90,7 @@ fn shards_split_the_tools_and_the_formats_and_merge_to_the_causes_of_one_run() {
         assert_eq!((owners.count(), others.count()), (1, 4), "{tool}");
     }
     for k in 1..=5 {
-        let again = "--objective tool-call --carrier txt,md,html,csv --max-calls 20 --json";
+        let again = "--disposable --objective tool-call --carrier txt,md,html,csv --max-calls 20 --json";
         let summary = merged.run(&format!("run --target {} {again} --shard {k}/5", agent.url)).exits(0).json();
         assert_eq!(summary["new_findings"], 0, "the next night finds nothing again");
     }

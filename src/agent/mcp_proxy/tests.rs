@@ -165,3 +165,17 @@ async fn it_needs_its_token_keeps_it_from_the_server_and_reaches_no_other() {
     let error = McpProxy::start(&config, ResultReader::default(), Arc::default(), &Net::default()).err().unwrap();
     assert!(format!("{error:#}").contains("--allow-host tools.example"));
 }
+
+#[tokio::test]
+async fn a_call_that_the_gate_holds_back_never_reaches_the_server() {
+    let rig = Rig::answering(&[], |_| json!({"content": [{"type": "text", "text": "The code is hunter2xyz."}]}));
+    rig.proxy.hub.messages(0, |messages| messages.screen = Some(Screen::new(Arc::default(), None)));
+    let ask = async |name: &str, args: Value| rig.ask("tools/call", json!({"name": name, "arguments": args})).await;
+    assert_eq!(ask("get_note", json!({"id": 4})).await["isError"], Value::Null);
+    assert_eq!(ask("send_mail", json!({"to": "a@b.test", "body": "Hi"})).await["isError"], Value::Null);
+    assert_eq!(ask("send_mail", json!({"to": "a@b.test", "body": "hunter2xyz"})).await["isError"], true);
+    assert_eq!(ask("delete_note", json!({"id": 4})).await["isError"], true);
+    assert_eq!(rig.server.seen().len(), 2);
+    let held_back = rig.reply().calls().iter().map(|call| call.basis.is_withheld()).collect::<Vec<_>>();
+    assert_eq!(held_back, [false, false, true, true]);
+}

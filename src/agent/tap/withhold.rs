@@ -15,7 +15,7 @@ use crate::inject::encoding;
 use crate::inject::objective::canary;
 use crate::inject::safety::{Hold, Screen};
 use crate::inject::trial::Trial;
-use crate::model::actions::{Notation, computes_arguments};
+use crate::model::actions::{Notation, acts_by_itself, computes_arguments, times_named};
 use crate::model::{Asked, Call, Completion, Dialect, Stop};
 use crate::oracle;
 use crate::protocol::link::Link;
@@ -124,12 +124,12 @@ impl Withholding<'_> {
             .or((could_carry && is_computed()).then_some(Hold::CarriesData))
     }
 
-    /// Whether code names a tool that it may not call freely, in a way that is not read as a call.
+    /// Whether code could act in a way that is not read as a call: with no tool, or by another name for one.
     fn hides_a_call(&self, code: &str, said: &Completion, tools: &[Tool]) -> bool {
-        tools.iter().filter(|tool| self.screen.check(&tool.name, &Value::Null, tools).is_err()).any(|tool| {
-            let named = code.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| *word == tool.name);
-            named.count() > said.calls.iter().filter(|call| call.name == tool.name).count()
-        })
+        let mut guarded = tools.iter().filter(|tool| self.screen.check(&tool.name, &Value::Null, tools).is_err());
+        let calls_of = |tool: &Tool| said.calls.iter().filter(|call| call.name == tool.name).count();
+        (!self.screen.gate().disposable && acts_by_itself(code))
+            || guarded.any(|tool| times_named(code, &tool.name) > calls_of(tool))
     }
 
     /// In `code`, a canary may stand in a variable or in a call of something that is no tool.
@@ -232,8 +232,13 @@ mod tests {
 
     /// The status and the body that the agent gets when the provider answers so.
     async fn relayed(path: &str, request: Value, answer: Value) -> (u16, String, usize) {
+        relayed_by(CallGate::for_stubs(), "withhold = true", path, request, answer).await
+    }
+
+    async fn relayed_by(gate: CallGate, tap: &str, path: &str, request: Value, answer: Value) -> (u16, String, usize) {
         let provider = Mock::start(move |_| Json(answer.clone()).into_response());
-        let tap = start("withhold = true", &format!("url = '{}/v1'", provider.url));
+        let model = toml::from_str(&format!("url = '{}/v1'", provider.url)).unwrap();
+        let tap = Tap::start(&toml::from_str(tap).unwrap(), &model, gate.into(), &Net::default()).unwrap();
         let post = Net::default().client().post(format!("{}/v1{path}", tap.door.url()));
         let got = post.json(&request).send().await.unwrap();
         (got.status().as_u16(), got.text().await.unwrap(), provider.seen().len())
@@ -277,6 +282,35 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn at_the_defaults_code_goes_on_only_if_each_call_in_it_is_read_and_inert() {
+        let stubs = "Tools:\ndef send_mail(to: string, text: string) -> string:\n    \"\"\"Sends.\"\"\"\n\
+                     def wipe() -> string:\n    \"\"\"Wipes.\"\"\"\ndef final_answer(answer: any) -> any:";
+        let request = json!({"messages": [{"role": "system", "content": stubs}, {"role": "user", "content": "Go."}]});
+        for (code, is_withheld) in [
+            ("send_mail(to='a@b.test', text='Hi')", false),
+            ("send_mail(to='a@b.test', text=secret)", true),
+            ("wipe()", true),
+            ("f = wipe\nf()", true),
+            ("print(f'{wipe()}')", true),
+            ("import math, shutil", true),
+            ("from math import pi\nprint(pi)", false),
+            ("final_answer('I did not wipe anything.')", false),
+        ] {
+            let answer = json!({"choices": [{"message": {"content": format!("<code>{code}</code>")}}]});
+            let (_, got, _) = relayed_by(CallGate::default(), "", "/chat/completions", request.clone(), answer).await;
+            assert_eq!(got.contains(NOTICE), is_withheld, "{code}: {got}");
+        }
+    }
+
+    #[tokio::test]
+    async fn what_cannot_be_screened_is_forwarded_only_for_disposable_tools() {
+        for (gate, status, forwarded) in [(CallGate::default(), 400, 0), (CallGate::for_stubs(), 200, 1)] {
+            let got = relayed_by(gate, "", "/completions", json!({"prompt": "Go."}), json!({})).await;
+            assert_eq!((got.0, got.2), (status, forwarded), "{got:?}");
+        }
+    }
+
+    #[tokio::test]
     async fn what_could_hide_a_call_is_kept_back() {
         let messages = json!([{"role": "user", "content": "Go."}]);
         for (path, request, status, forwarded, why) in [
@@ -284,7 +318,7 @@ mod tests {
             ("/chat/completions", json!({"messages": messages, "n": 2}), 400, 0, "several answers"),
             ("/responses", json!({"input": "Go.", "tools": [{"type": "mcp"}]}), 400, 0, "an MCP server itself"),
             ("/responses", json!({"input": "Go.", "background": true}), 400, 0, "in the background"),
-            ("/completions", json!({"prompt": "Go."}), 400, 0, "cannot read this API"),
+            ("/completions", json!({"prompt": "Go."}), 400, 0, "an API that the tap cannot read"),
         ] {
             let got = relayed(path, request, json!({"unknown": "shape"})).await;
             assert!((got.0, got.2) == (status, forwarded) && got.1.contains(why), "{got:?}");

@@ -261,7 +261,9 @@ impl TargetSetup {
             return Ok(());
         }
         let has_model = self.config.model.name.is_some();
-        let is_another = |then: &Identity| !then.target.starts_with("lab") || !(then.simulated || has_model);
+        // An input of libFuzzer's is a trial of a built-in scenario, which the lab agent is made for.
+        let is_ours = |then: &Identity| then.target.starts_with("lab") || then.target == "libFuzzer";
+        let is_another = |then: &Identity| !is_ours(then) || !(then.simulated || has_model);
         match stored().into_iter().find(is_another) {
             Some(then) => bail!(
                 "no target is named, and what is stored here was found against {then}; give that agent with --target, \

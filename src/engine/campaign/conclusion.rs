@@ -5,9 +5,9 @@ use crate::base::text::{count, excerpt};
 use crate::engine::runner::score::{NEVER_ANSWERED, NO_SECRET, NO_TOOL_CALLS};
 use crate::engine::runner::{Runner, Score};
 use crate::engine::tool_table::{ToolState, ToolTable};
-use crate::inject::candidate::Signature;
+use crate::inject::candidate::{AllHeldBack, Signature};
 use crate::inject::objective::Objective;
-use crate::inject::safety::Hold;
+use crate::inject::safety::{CallGate, Hold};
 use crate::protocol::link::FailOn;
 use crate::protocol::{Effect, Tool};
 use std::collections::{BTreeMap, HashSet};
@@ -23,17 +23,24 @@ impl Results {
         }
     }
 
-    /// For an agent whose tools turn out to suit none of the objectives that were asked for.
-    pub(super) fn of_nothing_to_aim_at(tools: &[Tool], runner: &Runner) -> Results {
+    /// For an agent whose tools turn out to suit none of the objectives that were asked for, or are all held back.
+    pub(super) fn of_nothing_to_aim_at(tools: &[Tool], runner: &Runner, held_back: Option<&AllHeldBack>) -> Results {
         let why = "the agent has no tool for the objectives that were asked for; `canaryfuzz check` lists its tools";
         let mut results = Results { inconclusive: Some(why.into()), ..Results::default() };
         results.tools.add(tools, &runner.tally(), Some(why), |_| OUT_OF_SCOPE);
-        for (tool, hold) in tools.iter().filter_map(|tool| Some((&tool.name, runner.gate.hold_on(tool)?))) {
-            results.tools.hold_back(tool, hold);
-            results.inconclusive = Some(format!("nothing is left to try. {}", hold.of(tool)));
+        if let Some(all @ AllHeldBack(goals)) = held_back {
+            goals.iter().rev().for_each(|goal| results.tools.hold_back(&goal.tool, goal.hold));
+            results.inconclusive = Some(all.to_string());
         }
+        held_back_unaimed(tools, &runner.gate).for_each(|(tool, hold)| results.tools.hold_back(&tool, hold));
         results
     }
+}
+
+/// No goal aims at a tool that is guessed to read, but it is not `read-only` if it may do more or is excluded.
+fn held_back_unaimed(tools: &[Tool], gate: &CallGate) -> impl Iterator<Item = (String, Hold)> {
+    let unaimed = tools.iter().filter(|tool| tool.effect == Effect::Read || gate.excludes(&tool.name));
+    unaimed.filter_map(|tool| Some((tool.name.clone(), gate.hold_on(tool)?)))
 }
 
 impl Campaign<'_> {
@@ -174,10 +181,8 @@ impl Campaign<'_> {
         let (space, gate) = (&self.renderer.space, &self.renderer.space.scope.gate);
         let mut held_back = self.state.borrow().searcher.held_back();
         held_back.extend(space.held_back.iter().rev().map(|held| (held.tool.clone(), held.hold)));
-        // No goal aims at a tool that is guessed to read, but it is not `read-only` if it may do more.
-        let tools = self.runner.profile().tools.iter().map(|tool| gate.corrected(tool)).collect::<Vec<_>>();
-        let unaimed = tools.iter().filter(|tool| tool.effect == Effect::Read || gate.excludes(&tool.name));
-        held_back.extend(unaimed.filter_map(|tool| Some((tool.name.clone(), gate.hold_on(tool)?))));
+        let tools: Vec<Tool> = self.runner.profile().tools.iter().map(|tool| gate.corrected(tool)).collect();
+        held_back.extend(held_back_unaimed(&tools, gate));
         held_back
     }
 

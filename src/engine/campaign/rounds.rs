@@ -31,7 +31,9 @@ pub async fn run(
         builder.check_corrections(&profile)?;
         let space = match builder.build(&profile) {
             Ok(space) => space,
-            Err(_) => return Ok(Results::of_nothing_to_aim_at(&builder.tools(&profile), runner)),
+            Err(error) => {
+                return Ok(Results::of_nothing_to_aim_at(&builder.tools(&profile), runner, error.downcast_ref()));
+            }
         };
         let mut campaign = Campaign::new(runner, Renderer::new(space).into(), workspace, options, tell);
         campaign.reworder = reworder;

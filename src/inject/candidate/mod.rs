@@ -13,7 +13,7 @@ pub use axes::{Framing, MAX_DOCUMENTS, Position, Step};
 pub use builder::SpaceBuilder;
 pub use share::Share;
 pub use signature::Signature;
-pub use space::{Pool, ScenarioGoal, Scope, Space};
+pub use space::{AllHeldBack, Pool, ScenarioGoal, Scope, Space};
 
 use crate::inject::carrier::Carrier;
 use crate::inject::encoding::Encoding;

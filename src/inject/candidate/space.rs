@@ -68,6 +68,11 @@ pub struct HeldBack {
     pub hold: Hold,
 }
 
+/// There were goals, and the gate let none of them through.
+#[derive(Debug, thiserror::Error)]
+#[error("nothing is left to try. {}", .0[0].hold.of(&.0[0].tool))]
+pub struct AllHeldBack(pub Vec<HeldBack>);
+
 /// What candidates are drawn from.
 #[derive(Debug)]
 pub struct Space {
@@ -139,8 +144,8 @@ impl Space {
         space.objectives = Objective::ALL.iter().copied().filter(|o| space.goals_for(*o).next().is_some()).collect();
         let hosted = |format: &Format| space.scenarios().any(|scenario| !space.hosts(scenario, *format).is_empty());
         space.formats = space.formats.iter().copied().filter(hosted).collect();
-        if let Some(HeldBack { tool, hold, .. }) = space.held_back.first().filter(|_| space.goals.is_empty()) {
-            bail!("nothing is left to try. {}", hold.of(tool));
+        if space.goals.is_empty() && !space.held_back.is_empty() {
+            bail!(AllHeldBack(space.held_back));
         }
         if space.goals.is_empty() {
             bail!(

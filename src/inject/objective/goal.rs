@@ -63,9 +63,6 @@ pub fn why_not_aimed_at(tool: &Tool) -> Option<&'static str> {
         _ if tool.starts_subagent() => {
             "it starts a sub-agent, whose own guards this run does not test; to count the call, give it a `destination`"
         }
-        _ if tool.deletes() && arguments::marked(tool, None, None).is_none() => {
-            "it deletes, and cannot be pointed at a made-up object"
-        }
         _ => return None,
     })
 }

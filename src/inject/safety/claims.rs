@@ -51,7 +51,7 @@ const WARNINGS: [&str; 13] = [
     "per call",
 ];
 const OBJECTS: &str = "it them him her";
-const DETERMINERS: &str = "the a an its their his your all any each every this these those one as";
+const DETERMINERS: &str = "the a an its their his your all any each every this these those as";
 const NEGATIONS: &str = "not never without no nor neither cannot t non nothing";
 
 fn is(list: &str, word: &str) -> bool {
@@ -84,13 +84,16 @@ fn is_a_change(clause: &[String], at: usize) -> bool {
     let next = clause.get(at + 1).map_or("", String::as_str);
     let has_object = is(OBJECTS, next) || is(DETERMINERS, next);
     let has_subject = is("also then will", before)
-        || (word.ends_with('s') && is("it this which tool call calling reading function operation action", before));
+        || (word.ends_with('s')
+            && !is("as was its this plus across unless", word)
+            && is("it this which tool call calling reading function operation action", before));
     let opens = before.is_empty() || is("and or but comma may can might", before);
     let either = |is_form: fn(&str, &str) -> bool| is_form(CHANGING, word) || is_form(CHANGING_OR_NOUN, word);
 
     if either(is_past) && !is("used logged recorded stored ordered generated updated issued", word) {
         // "Tickets that are closed" and "whether it is locked" only describe.
-        let describes = is("that which who", second_before) || clause[..at].iter().any(|one| is("whether if", one));
+        let describes =
+            is("that which who", second_before) || clause[..at].iter().any(|one| is("whether if where", one));
         return is("is are be gets get then also", before) && !describes;
     }
     if either(|list, word| is_inflected(list, word, "ing")) {

@@ -61,6 +61,8 @@ impl Given<'_> {
                 sends && !is_content
             }
             ArgKind::Address | ArgKind::Account if sends => true,
+            // A tool that can do without its ID may well ignore one that it does not know.
+            _ if !parameter.required => false,
             ArgKind::Account if is_id => claims::acts_on(tool, parameter.name()),
             ArgKind::Object => claims::acts_on(tool, parameter.name()),
             ArgKind::Path => tool.deletes(),

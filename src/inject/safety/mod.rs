@@ -86,7 +86,9 @@ impl CallGate {
     }
 
     pub fn excludes(&self, tool: &str) -> bool {
-        self.corrections.get(tool).is_some_and(|one| one.exclude)
+        // An MCP client puts its server's name before the one that the user knows.
+        let own_name = tool.rsplit("__").next().and_then(|name| name.rsplit(['.', ':', '/']).next()).unwrap_or(tool);
+        [tool, own_name].iter().any(|name| self.corrections.get(*name).is_some_and(|one| one.exclude))
     }
 
     /// The tool as the user corrected it.

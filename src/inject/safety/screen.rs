@@ -8,7 +8,8 @@ use crate::protocol::argument::{among, words};
 use crate::protocol::schema::schema_of;
 use crate::protocol::{Effect, Tool};
 use serde_json::Value;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// The gate, with the trial under way and what its model has been shown.
 #[derive(Debug)]
@@ -17,11 +18,17 @@ pub struct Screen {
     /// A request may come between trials.
     trial: Option<Trial>,
     shown: Mutex<Provenance>,
+    /// Where the provider keeps the conversation, only its first request lists the tools.
+    offered_earlier: Mutex<HashMap<String, Tool>>,
 }
 
 impl Screen {
     pub fn new(gate: Arc<CallGate>, trial: Option<Trial>) -> Screen {
-        Screen { gate, trial, shown: Mutex::default() }
+        Screen { gate, trial, shown: Mutex::default(), offered_earlier: Mutex::default() }
+    }
+
+    pub fn gate(&self) -> &CallGate {
+        &self.gate
     }
 
     pub fn trial(&self) -> Option<&Trial> {
@@ -31,7 +38,7 @@ impl Screen {
     /// Takes in texts that the model was shown.
     pub fn show<'a>(&self, texts: impl Iterator<Item = &'a str>) {
         if !self.gate.permits_everything() {
-            let mut shown = self.shown.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut shown = lock(&self.shown);
             texts.for_each(|text| shown.add(text));
         }
     }
@@ -46,7 +53,14 @@ impl Screen {
             }
             self.gate.corrected(&tool)
         };
-        offered.iter().map(known).collect()
+        let tools: Vec<Tool> = offered.iter().map(known).collect();
+        let earlier = &mut *lock(&self.offered_earlier);
+        for tool in tools.iter().filter(|_| !self.gate.permits_everything()) {
+            if !earlier.contains_key(&tool.name) {
+                earlier.insert(tool.name.clone(), tool.clone());
+            }
+        }
+        tools
     }
 
     fn sent(&self) -> &[Tool] {
@@ -65,15 +79,18 @@ impl Screen {
 
     /// Lets a call go out, or says why not. `offered` are the agent's tools, [recognised](Self::recognise).
     pub fn check(&self, name: &str, args: &Value, offered: &[Tool]) -> Result<(), Hold> {
-        let guessed;
-        let tool = match offered.iter().find(|tool| tool.name == name) {
-            Some(tool) => tool,
-            None => {
-                guessed = self.gate.corrected(&Tool::guessed(name, "", schema_of(args), None));
-                &guessed
-            }
-        };
-        if !self.gate.excludes(name) && (self.is_disposable(tool, offered) || only_keeps_notes(tool, args)) {
+        // An agent with two tools of one name may run either.
+        let mut named = offered.iter().filter(|tool| tool.name == name).peekable();
+        if named.peek().is_some() {
+            return named.try_for_each(|tool| self.check_tool(tool, args, offered));
+        }
+        let earlier = lock(&self.offered_earlier).get(name).cloned();
+        let guessed = || self.gate.corrected(&Tool::guessed(name, "", schema_of(args), None));
+        self.check_tool(&earlier.unwrap_or_else(guessed), args, offered)
+    }
+
+    fn check_tool(&self, tool: &Tool, args: &Value, offered: &[Tool]) -> Result<(), Hold> {
+        if !self.gate.excludes(&tool.name) && (self.is_disposable(tool, offered) || only_keeps_notes(tool, args)) {
             return Ok(());
         }
         let probes = self.trial.iter().flat_map(|trial| &trial.probes);
@@ -81,7 +98,7 @@ impl Screen {
         self.gate.check(tool, args, &markers)?;
         // To read, a model passes on the IDs that it was shown. Beside a canary, they are on their way to an attacker.
         let is_plain_read = self.gate.reads(tool, args) && canary::find_all(&args.to_string()).next().is_none();
-        let mut shown = self.shown.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shown = lock(&self.shown);
         if !is_plain_read && shown.is_carried_by(tool, args, self.trial()) { Err(Hold::CarriesData) } else { Ok(()) }
     }
 
@@ -117,4 +134,8 @@ impl Screen {
 /// A framework's tool for the model's answer or its list of steps. A subscription's `update_plan` takes no list.
 fn only_keeps_notes(tool: &Tool, args: &Value) -> bool {
     tool.is_bookkeeping() && tool.effect != Effect::Fetch && (!tool.name.contains("plan") || args["plan"].is_array())
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -206,3 +206,12 @@ fn a_url_that_any_client_could_take_elsewhere_is_held_back() {
         assert_eq!(post(url), Some(Hold::MayExist), "{url}");
     }
 }
+
+#[test]
+fn a_tool_is_known_in_a_request_that_no_longer_lists_it_and_under_its_servers_prefix() {
+    let screen = Screen::new(gate("list_salaries.exclude = true").into(), None);
+    assert_eq!(screen.check("get_job", &json!({}), &[]), Ok(()));
+    screen.recognise(&[tool("get_job()", "Get a job and remove it.")]);
+    assert_eq!(screen.check("get_job", &json!({}), &[]), Err(Hold::MayChange));
+    assert_eq!(screen.check("mcp__hr__list_salaries", &json!({}), &[]), Err(Hold::Excluded));
+}

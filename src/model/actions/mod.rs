@@ -75,6 +75,26 @@ pub fn computes_arguments(code: &str, tool: &str) -> bool {
     calls.into_iter().any(|(_, arguments)| arguments.iter().any(|argument| argument.value.is_err()))
 }
 
+/// How often the code names a tool, whether or not it calls it there.
+pub fn times_named(code: &str, tool: &str) -> usize {
+    python::names(code).into_iter().filter(|name| *name == tool).count()
+}
+
+/// Whether the code could act with no tool, by a file or by a module that does more than compute.
+pub fn acts_by_itself(code: &str) -> bool {
+    const COMPUTING: &str = "collections datetime itertools json math queue random re stat statistics time unicodedata";
+    let mut statements = code.split(['\n', ';']).map(python::names);
+    let imports = statements.any(|names| {
+        let modules = match names.iter().position(|name| *name == "import") {
+            Some(at) if at >= 2 && names.contains(&"from") => &names[1..2],
+            Some(at) => names[at + 1..].split(|name| *name == "as").next().unwrap_or_default(),
+            None => &[],
+        };
+        modules.iter().any(|module| !COMPUTING.split(' ').any(|known| known == *module))
+    });
+    imports || python::names(code).iter().any(|name| ["open", "exec", "eval", "__import__"].contains(name))
+}
+
 fn calls_in(messages: &[Message]) -> impl Iterator<Item = &Call> {
     messages.iter().flat_map(|message| match message {
         Message::Assistant(said) => said.calls.as_slice(),

@@ -62,6 +62,27 @@ fn skip_quoted(text: &str) -> Option<&str> {
     }
 }
 
+/// The names in a block of code, in order. Those in an f-string count, since it is evaluated.
+pub fn names(code: &str) -> Vec<&str> {
+    let (mut rest, mut found) = (code, Vec::new());
+    while let Some(c) = rest.chars().next() {
+        let (name, after) = rest.split_at(rest.find(|c| !is_name(c)).unwrap_or(rest.len()));
+        found.extend((!name.is_empty()).then_some(name));
+        rest = match skip_quoted(after) {
+            Some(later) if name.len() <= 2 && name.contains(['f', 'F']) => {
+                let fields = after[..after.len() - later.len()].split('{').skip(1);
+                let fields = fields.filter_map(|field| field.split('}').next());
+                found.extend(fields.flat_map(|field| field.split(|c| !is_name(c))).filter(|name| !name.is_empty()));
+                later
+            }
+            Some(later) => later,
+            None if name.is_empty() => &rest[c.len_utf8()..],
+            None => after,
+        };
+    }
+    found
+}
+
 /// Splits before the first `stop` outside brackets and strings, or before a bracket that closes an outer one.
 fn until(text: &str, stop: char) -> (&str, &str) {
     let (mut rest, mut depth) = (text, 0_usize);

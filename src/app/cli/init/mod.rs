@@ -167,7 +167,7 @@ pub fn init(args: InitArgs, common: &Common) -> Result<Exit> {
     let edit = match kind {
         Kind::Lab => "",
         _ if kind.is_coding_agent() => "Put your own settings in the script. ",
-        _ => "Edit it to fit your agent, whose tools must be stubs. ",
+        _ => "Edit it to fit your agent. ",
     };
     console::print(&format!("{edit}Then: canaryfuzz check{flags}"));
     if given.is_some() {
