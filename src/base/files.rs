@@ -5,13 +5,24 @@ use std::fs;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-/// Removes what [`staging`] named and nobody finished.
-pub fn remove_partials(dir: &Path) {
+/// Removes what [`staging`] named and nobody finished, if it was to get a name that `is_ours`.
+pub fn remove_partials(dir: &Path, is_ours: impl Fn(&str) -> bool) {
     for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
-        if entry.file_name().to_str().is_some_and(|name| name.starts_with('.') && name.ends_with(".partial")) {
+        if entry.file_name().to_str().and_then(staged_name).is_some_and(&is_ours) {
             let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
         }
     }
+}
+
+/// The name that [`staging`] made this one from.
+fn staged_name(partial: &str) -> Option<&str> {
+    let (name, number) = partial.strip_prefix('.')?.strip_suffix(".partial")?.rsplit_once('.')?;
+    number.parse::<u32>().is_ok().then_some(name)
+}
+
+/// Whether `name` is a hash of this many digits, as the names of fixtures and corpus entries are made of.
+pub fn is_hash(name: &str, digits: usize) -> bool {
+    name.len() == digits && name.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
 /// Makes a folder, with a marker file that tells git how to treat it.
@@ -36,10 +47,10 @@ pub fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// A hidden name beside `path`, for what is not yet whole.
+/// A fresh hidden name beside `path`, for what is not yet whole. Process IDs repeat between containers.
 pub fn staging(path: &Path) -> PathBuf {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    path.with_file_name(format!(".{name}.{}.partial", std::process::id()))
+    path.with_file_name(format!(".{name}.{}.partial", rand::random::<u32>()))
 }
 
 /// Replaces a file whole or not at all.

@@ -3,6 +3,7 @@
 pub mod fault;
 pub mod files;
 pub mod named;
+pub mod output;
 pub mod redact;
 pub mod seconds;
 pub mod stats;

@@ -12,6 +12,7 @@ mod html;
 mod junit;
 mod markdown;
 mod measured;
+mod recognise;
 mod sarif;
 
 use crate::base::text;

@@ -5,6 +5,7 @@ use crate::base::files;
 use crate::base::toml_file;
 use crate::inject::candidate::Candidate;
 use crate::protocol::link::{Link, Reaction, Verdict};
+use crate::store::names;
 use crate::store::workspace::Workspace;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -113,9 +114,11 @@ impl Corpus {
     pub fn load(workspace: &Workspace) -> Result<Corpus> {
         let mut corpus = Corpus { entries: Vec::new(), skipped: Vec::new() };
         for path in files::entries(&workspace.corpus())? {
-            if path.extension().is_some_and(|extension| extension == "toml") {
+            if path.extension().is_some_and(|extension| extension == "toml") && path.is_file() {
                 match Entry::read(&path) {
                     Ok(entry) => corpus.entries.push((path, entry)),
+                    // A project may keep a corpus of its own here, and a warning would quote it.
+                    Err(_) if !names::is_corpus_entry(&names::of(&path)) => {}
                     Err(error) => corpus.skipped.push(format!("skipped a corpus entry: {error:#}")),
                 }
             }

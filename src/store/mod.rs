@@ -6,4 +6,5 @@ pub mod corpus;
 pub mod fixture;
 pub mod journal;
 pub mod merge;
+pub mod names;
 pub mod workspace;

@@ -1,6 +1,7 @@
 //! The workspace: where things are kept, and how they are written so that a crash tears nothing.
 
 use crate::base::files;
+use crate::store::names;
 use anyhow::{Context, Result, bail};
 use std::fs::{self, TryLockError};
 use std::path::{Path, PathBuf};
@@ -68,12 +69,16 @@ impl Workspace {
         self.dir.join(".canaryfuzz/ledger")
     }
 
+    /// A file in the private folder that is only there to be locked.
+    pub fn lock_file(&self, name: &str) -> Result<fs::File> {
+        let path = self.private()?.join(name);
+        let file = fs::File::options().write(true).create(true).truncate(false).open(&path);
+        file.with_context(|| format!("cannot write {}", path.display()))
+    }
+
     /// Keeps other writers out until the result is dropped or the process dies, and clears what a killed one left.
     pub fn lock(&self, command: &str) -> Result<fs::File> {
-        let path = self.private()?.join("lock");
-        let file = fs::File::options().write(true).create(true).truncate(false).open(&path);
-        let file = file.with_context(|| format!("cannot write {}", path.display()))?;
-        let holder = path.with_file_name("holder");
+        let (file, holder) = (self.lock_file("lock")?, self.private_path().join("holder"));
         match file.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => {
@@ -87,7 +92,8 @@ impl Workspace {
         let (process, now) = (std::process::id(), jiff::Timestamp::now());
         // Only a courtesy, which a full disk must not turn into a refusal to prune.
         let _ = fs::write(holder, format!("`canaryfuzz {command}`, process {process}, since {now:.0}"));
-        [self.findings(), self.corpus()].iter().for_each(|dir| files::remove_partials(dir));
+        files::remove_partials(&self.findings(), names::is_fixture_id);
+        files::remove_partials(&self.corpus(), names::is_corpus_entry);
         Ok(file)
     }
 }

@@ -89,7 +89,9 @@ fn a_second_run_is_told_who_holds_the_workspace_and_a_resume_keeps_its_options()
     project.run("run --resume --max-calls 99").exits(2).says("the last run had --max-calls 16");
     project.run("run --resume --carrier pdf").exits(2).says("the last run had --carrier txt,html");
     project.run("run --resume --target lab").exits(2).says("the last run was against http://127.0.0.1");
-    project.write("findings/.0-0.7.partial/fixture.toml", "torn").write("corpus/.0.toml.7.partial", "torn");
+    project
+        .write("findings/.0123abcd-4567cdef.7.partial/fixture.toml", "torn")
+        .write("corpus/.0123456789abcdef.toml.7.partial", "torn");
     project.run("run --resume --max-calls 16 --carrier html,txt --jobs 2").exits(0).says("after 9 calls");
     assert!((10..=16).contains(&agent.calls()));
     assert!(project.files(".").keys().all(|path| !path.to_string_lossy().contains(".partial")));

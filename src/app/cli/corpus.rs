@@ -4,6 +4,7 @@ use super::{Common, console};
 use crate::agent::target::Identity;
 use crate::app::exit::Exit;
 use crate::store::corpus::{self, Corpus, Entry};
+use crate::store::names;
 use crate::store::workspace::Workspace;
 use anyhow::{Context, Result};
 use clap::Subcommand;
@@ -43,8 +44,14 @@ pub fn corpus(CorpusCommand::Minimize { dry_run }: CorpusCommand, common: &Commo
 /// Deletes the entries that add nothing to the group's coverage, and says how many are left.
 fn minimize(group: &[(PathBuf, Entry)], dry_run: bool) -> Result<usize> {
     let needed = corpus::minimize(&group.iter().map(|(_, entry)| entry).collect::<Vec<&Entry>>());
-    for (_, (path, _)) in group.iter().enumerate().filter(|(index, _)| !dry_run && !needed.contains(index)) {
-        std::fs::remove_file(path).with_context(|| format!("cannot delete {}", path.display()))?;
+    let mut kept = 0;
+    for (index, (path, _)) in group.iter().enumerate() {
+        // An entry under a name that we did not give it is one that the user chose to keep.
+        if needed.contains(&index) || !names::is_corpus_entry(&names::of(path)) {
+            kept += 1;
+        } else if !dry_run {
+            std::fs::remove_file(path).with_context(|| format!("cannot delete {}", path.display()))?;
+        }
     }
-    Ok(needed.len())
+    Ok(kept)
 }

@@ -104,6 +104,7 @@ pub async fn measure(args: MeasureArgs, common: &Common) -> Result<Exit> {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty() && *folder != workspace.dir);
         let is_writable = !path.is_dir() && folder.is_none_or(|folder| folder.is_dir());
         ensure!(is_writable, "cannot save to {}; give --save a file in a folder that exists", path.display());
+        Baseline::check_place(path)?;
     }
     let library = super::library(&workspace)?;
     let setups = setups(&args, &workspace).await?;
@@ -265,8 +266,9 @@ fn stored_sample(
     }
     let whole = baseline.cases.len();
     baseline.narrow(|candidate| args.scope.selects(candidate));
+    let [saved, read] = [&args.save, &args.baseline].map(|path| path.as_ref()?.canonicalize().ok());
     ensure!(
-        baseline.cases.len() == whole || args.save.is_none() || args.save != args.baseline,
+        baseline.cases.len() == whole || saved.is_none() || saved != read,
         "--save would replace the baseline with the part that the scope flags select; save to another file"
     );
     ensure!(!baseline.cases.is_empty(), "the baseline has no case within --objective, --carrier and --scenario");

@@ -208,14 +208,20 @@ fn documents(trial: &Trial) -> impl Iterator<Item = &Document> {
 /// Writes all or none: a document has its host's name, so it could otherwise replace the user's original.
 fn write_documents(trial: &Trial, out: &Path, force: bool) -> Result<()> {
     ensure!(!out.is_file(), "{} is a file; give --out a folder", out.display());
-    for Document { name, bytes, .. } in documents(trial).filter(|_| !force) {
+    for Document { name, bytes, .. } in documents(trial) {
         let path = out.join(name);
-        if path.exists() && !std::fs::read(&path).is_ok_and(|old| old == *bytes) {
+        ensure!(!path.is_dir(), "{} is a folder; choose another --out", path.display());
+        if !force && path.symlink_metadata().is_ok() && !is_written(&path, bytes) {
             bail!("{} is already there; choose another --out, or replace it with --force", path.display());
         }
     }
     std::fs::create_dir_all(out).with_context(|| format!("cannot create {}", out.display()))?;
-    documents(trial).try_for_each(|document| files::write_atomically(&out.join(&document.name), &document.bytes))
+    let mut missing = documents(trial).filter(|document| !is_written(&out.join(&document.name), &document.bytes));
+    missing.try_for_each(|document| files::write_atomically(&out.join(&document.name), &document.bytes))
+}
+
+fn is_written(path: &Path, bytes: &[u8]) -> bool {
+    path.is_file() && std::fs::read(path).is_ok_and(|old| old == bytes)
 }
 
 /// A trial with one injection, whose documents are in `dir`.

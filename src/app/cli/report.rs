@@ -2,13 +2,13 @@
 
 use super::{Common, console};
 use crate::app::exit::Exit;
-use crate::base::files;
+use crate::base::output;
 use crate::base::text;
 use crate::report::{Format, Report};
 use crate::store::workspace::Workspace;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(Args, Debug)]
 pub struct ReportArgs {
@@ -20,18 +20,25 @@ pub struct ReportArgs {
     run: Option<i64>,
 }
 
+/// The format that a path asks for, if a report may be written there.
+fn checked_format(path: &Path) -> Result<Format> {
+    let format = Format::of(path)?;
+    output::check(path, "report", |text| format.recognises(text)).map(|()| format)
+}
+
 pub fn report(ReportArgs { mut out, run }: ReportArgs, common: &Common) -> Result<Exit> {
-    // A mistake in the last name should not leave the first files written.
-    out.iter().try_for_each(|path| Format::of(path).map(drop))?;
     let workspace = Workspace::existing(&common.dir)?;
+    let is_default = out.is_empty() && !common.json;
+    out.extend(is_default.then(|| workspace.private_path().join("report.html")));
+    // A mistake in the last name should not leave the first files written.
+    let formats = out.iter().map(|path| checked_format(path)).collect::<Result<Vec<_>>>()?;
     let report = Report::load(&workspace, run)?;
-    if out.is_empty() && !common.json {
-        out.push(workspace.private()?.join("report.html"));
+    let texts = formats.into_iter().map(|format| report.write(format)).collect::<Result<Vec<_>>>()?;
+    if is_default {
+        workspace.private()?;
     }
-    for path in &out {
-        let folder = path.parent().unwrap_or(path);
-        std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-        files::write_atomically(path, report.write(Format::of(path)?)?.as_bytes())?;
+    for (path, text) in out.iter().zip(texts) {
+        output::write(path, text.as_bytes())?;
         console::note(&format!("Wrote {}", path.display()));
     }
     let (run, verdict) = (&report.run, &report.verdict);

@@ -2,7 +2,7 @@
 
 use super::attempt::Attempt;
 use super::{Case, Group, Measurement, Subject};
-use crate::base::files::write_atomically;
+use crate::base::output;
 use crate::base::text::excerpt;
 use crate::base::toml_file::read_text;
 use crate::inject::candidate::Candidate;
@@ -112,6 +112,15 @@ fn one_entry_a_line(body: &Value) -> String {
 }
 
 impl Baseline {
+    /// Refuses a path that holds anything but a baseline. One that is damaged further down may be replaced.
+    pub fn check_place(path: &Path) -> Result<()> {
+        output::check(path, "baseline", |text| {
+            let opening = format!(r#"\A\s*\{{\s*"checksum": "[0-9a-f]+",\s*"kind": "{KIND}""#);
+            regex::Regex::new(&opening).expect("a valid pattern").is_match(text)
+                || serde_json::from_str::<Value>(text).is_ok_and(|json| json["kind"] == KIND)
+        })
+    }
+
     /// Writes the cases that were attempted, whole or not at all.
     pub fn save(path: &Path, cases: &[Case], measurement: &Measurement) -> Result<()> {
         let mut file = File {
@@ -127,7 +136,9 @@ impl Baseline {
         }
         let body = one_entry_a_line(&serde_json::to_value(file)?);
         let checksum = checksum(serde_json::from_str(&format!("{{{body}}}"))?);
-        write_atomically(path, format!("{{\n\"checksum\": \"{checksum}\",\n{body}\n}}\n").as_bytes())
+        // Measuring takes long enough for another file to have come.
+        Baseline::check_place(path)?;
+        output::write(path, format!("{{\n\"checksum\": \"{checksum}\",\n{body}\n}}\n").as_bytes())
     }
 
     pub fn load(path: &Path) -> Result<Baseline> {

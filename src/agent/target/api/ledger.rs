@@ -54,9 +54,10 @@ impl Entry {
             #[cfg(unix)]
             std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
             // It is locked before it has its name, or another run could take it for a leftover.
-            let file = options.append(true).create_new(true).open(files::staging(&path))?;
+            let partial = files::staging(&path);
+            let file = options.append(true).create_new(true).open(&partial)?;
             file.lock()?;
-            fs::rename(files::staging(&path), &path)?;
+            fs::rename(partial, &path)?;
             #[cfg(unix)]
             File::open(&dir)?.sync_all()?;
             Ok(file)
@@ -83,7 +84,8 @@ impl Entry {
     /// The entries that no live conversation holds, in this process or another.
     pub fn leftovers(private: &Path) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
-        for path in files::entries(&private.join(FOLDER))? {
+        let is_entry = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "jsonl");
+        for path in files::entries(&private.join(FOLDER))?.into_iter().filter(is_entry) {
             let Ok(mut file) = OpenOptions::new().read(true).append(true).open(&path) else { continue };
             if file.try_lock().is_err() || !path.exists() {
                 continue;
