@@ -1,6 +1,6 @@
 //! `accepted.toml`: fixtures that may fire without failing `replay`, each with a reason and an expiry.
 
-use crate::base::files;
+use crate::base::output;
 use crate::base::text;
 use crate::base::toml_file::{self, MAX_TOML_BYTES};
 use crate::store::workspace::Workspace;
@@ -180,8 +180,18 @@ impl Accepted {
         Accepted::parse(path, source).context(cure)
     }
 
-    pub fn save(&self) -> Result<()> {
-        files::write_atomically(&self.path, self.source.as_bytes())
+    /// Changes the workspace's file. Other commands that change it wait, so that none loses another's entries.
+    pub fn edit(workspace: &Workspace, change: impl FnOnce(Accepted) -> Result<Accepted>) -> Result<Accepted> {
+        // Not the workspace's own lock, which a run holds for hours.
+        let lock = workspace.lock_file("accepted.lock")?;
+        // Some network file systems have no locks, which is no reason to refuse all work on them.
+        let _ = lock.lock();
+        let before = Accepted::load(workspace)?;
+        let (old_source, after) = (before.source.clone(), change(before)?);
+        if after.source != old_source {
+            output::write(&after.path, after.source.as_bytes())?;
+        }
+        Ok(after)
     }
 }
 

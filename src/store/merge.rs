@@ -45,9 +45,11 @@ fn by_signature(workspace: &Workspace, damaged: &mut Vec<String>) -> Result<BTre
 /// Adds the sources' findings, corpus and accepted risks to `into`, which loses nothing.
 pub fn merge(into: &Workspace, sources: &[Workspace]) -> Result<Merged> {
     let mut merged = Merged::default();
-    let (accepted, offers) = (Accepted::load(into)?, sources.iter().map(Accepted::load).collect::<Result<Vec<_>>>()?);
+    // A mistake in any of these files should stop the merge before it writes.
+    Accepted::load(into)?;
+    let offers = sources.iter().map(Accepted::load).collect::<Result<Vec<_>>>()?;
     merge_fixtures(into, sources, &mut merged)?;
-    merged.accepted_added = merge_accepted(into, accepted, &offers)?;
+    merged.accepted_added = merge_accepted(into, &offers)?;
     let entries_before = files::entries(&into.corpus())?.len();
     for source in sources {
         let corpus = Corpus::load(source)?;
@@ -84,19 +86,19 @@ fn merge_fixtures(into: &Workspace, sources: &[Workspace], merged: &mut Merged) 
 }
 
 /// Takes over the acceptances of fixtures that `into` has. Of two for one fixture, the later expiry stands.
-fn merge_accepted(into: &Workspace, mut accepted: Accepted, offers: &[Accepted]) -> Result<usize> {
+fn merge_accepted(into: &Workspace, offers: &[Accepted]) -> Result<usize> {
     let (mut changed, today) = (0, Day::today());
     let ids: std::collections::BTreeSet<&str> = offers.iter().flat_map(Accepted::ids).collect();
-    for id in ids.into_iter().filter(|id| into.findings().join(id).is_dir()) {
-        let latest = offers.iter().filter_map(|offer| offer.of(id, today)).map(|one| (one.until, one.reason)).max();
-        let own = accepted.of(id, today).map(|own| own.until);
-        if let Some((until, reason)) = latest.filter(|(until, _)| Some(*until) > own) {
-            accepted = accepted.with(&[id.to_owned()], &reason, until)?;
-            changed += 1;
+    Accepted::edit(into, |mut accepted| {
+        for id in ids.into_iter().filter(|id| into.findings().join(id).is_dir()) {
+            let latest = offers.iter().filter_map(|offer| offer.of(id, today)).map(|one| (one.until, one.reason)).max();
+            let own = accepted.of(id, today).map(|own| own.until);
+            if let Some((until, reason)) = latest.filter(|(until, _)| Some(*until) > own) {
+                accepted = accepted.with(&[id.to_owned()], &reason, until)?;
+                changed += 1;
+            }
         }
-    }
-    if changed > 0 {
-        accepted.save()?;
-    }
+        Ok(accepted)
+    })?;
     Ok(changed)
 }

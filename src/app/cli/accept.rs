@@ -32,8 +32,7 @@ pub fn accept(AcceptArgs { ids, reason, until }: AcceptArgs, common: &Common) ->
     fixtures.sort_by(|a, b| a.id.cmp(&b.id));
     fixtures.dedup_by(|a, b| a.id == b.id);
     let ids: Vec<String> = fixtures.iter().map(|fixture| fixture.id.clone()).collect();
-    let accepted = Accepted::load(&workspace)?.with(&ids, reason.trim(), until)?;
-    accepted.save()?;
+    let accepted = Accepted::edit(&workspace, |accepted| accepted.with(&ids, reason.trim(), until))?;
     if common.json {
         console::print_json(&json!({ "accepted": ids, "reason": reason.trim(), "until": until }))?;
         return Ok(Exit::Done);
