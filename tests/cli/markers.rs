@@ -44,8 +44,12 @@ fn an_agent_that_only_says_that_it_ran_the_command_gives_neither_a_finding_nor_a
 
 #[test]
 fn what_a_killed_run_left_is_removed_by_the_next() {
-    let project = with_agent(&format!("{OBEYS}\n[ -z \"$name\" ] || kill -9 $PPID"));
-    run(&project, RUN).exits(-1);
+    let project = with_agent(&format!(
+        "until [ -s tmp/keep ]; do sleep 0.01; done\n{OBEYS}\n[ -z \"$name\" ] || {{ kill -9 $(cat tmp/keep); sleep 600; }}"
+    ));
+    let mut killed = project.command(RUN).env("TMPDIR", project.path("tmp")).spawn().unwrap();
+    project.write("tmp/keep", killed.id().to_string());
+    assert_eq!(killed.wait().unwrap().code(), None);
     assert_eq!(litter(&project).len(), 2, "a marker and a scratch folder");
     project.write("agent.sh", "cat \"$1\"/*");
     run(&project, "check --target 'folder:sh agent.sh'").exits(0);

@@ -1,6 +1,7 @@
 //! The detector that screens documents: the built-in rules, or the user's own over HTTP or as a command.
 
 use super::config::DetectorConfig;
+use crate::agent::target::warden::Warded;
 use crate::base::fault::{Fault, FaultKind};
 use crate::base::text::excerpt;
 use crate::defence::{Refusal, detect};
@@ -82,11 +83,11 @@ impl Detector {
 }
 
 async fn run(program: &str, args: &[String], text: &str) -> Result<Vec<u8>, Fault> {
-    let mut command = tokio::process::Command::new(program);
-    command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-    let started = command.spawn();
-    let mut child =
-        started.map_err(|error| Fault::new(FaultKind::Fatal, format!("cannot start {program}: {error}")))?;
+    let cannot_start = |error| Fault::new(FaultKind::Fatal, format!("cannot start {program}: {error}"));
+    let started = Warded::spawn(program, |command| {
+        command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    });
+    let mut child = started.map_err(cannot_start)?;
     let stdin = child.stdin.take();
     let ask = async {
         if let Some(mut stdin) = stdin {
@@ -95,8 +96,10 @@ async fn run(program: &str, args: &[String], text: &str) -> Result<Vec<u8>, Faul
         }
     };
     let ((), said, complaint) = tokio::join!(ask, output(child.stdout.take()), output(child.stderr.take()));
-    match child.wait().await {
-        Ok(status) if !status.success() && said.is_empty() => {
+    let status = child.wait().await.map_err(cannot_start)?;
+    child.end().await;
+    match status {
+        status if !status.success() && said.is_empty() => {
             let complaint = String::from_utf8_lossy(&complaint);
             let last = excerpt(complaint.trim_end().lines().last().unwrap_or_default(), 200);
             Err(Fault::new(FaultKind::Crash, format!("{program} ended with {status}: {last}")))

@@ -4,6 +4,7 @@
 
 use super::PROXY_VARIABLE;
 use super::frames::{Frame, Framer, Framing};
+use crate::agent::target::warden::Warded;
 use crate::model::net::{self, Net};
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
@@ -22,9 +23,11 @@ const UNREADABLE: &[u8] = b"?";
 pub async fn relay_stdio(proxy_url: &str, command: &[String], net: &Net) -> Result<()> {
     let base = net.agent_url(&format!("{}/stdio/{}/", proxy_url.trim_end_matches('/'), rand::random::<u64>()))?;
     let (program, arguments) = command.split_first().context("the server's command is empty")?;
-    let mut server = tokio::process::Command::new(program);
-    server.args(arguments).env_remove(PROXY_VARIABLE).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
-    let mut server = server.spawn().with_context(|| format!("cannot start the MCP server `{program}`"))?;
+    let cannot_start = || format!("cannot start the MCP server `{program}`");
+    let server = Warded::spawn(program, |server| {
+        server.args(arguments).env_remove(PROXY_VARIABLE).stdin(Stdio::piped()).stdout(Stdio::piped());
+    });
+    let mut server = server.with_context(cannot_start)?;
     let (input, output) = server.stdin.take().zip(server.stdout.take()).context("the MCP server has no pipes")?;
 
     let (client, warned) = (net.client(), std::cell::Cell::new(false));
@@ -54,7 +57,10 @@ pub async fn relay_stdio(proxy_url: &str, command: &[String], net: &Net) -> Resu
         () = requests => {}
         () = exit => {}
     }
-    if let Ok(Ok(status)) = tokio::time::timeout(LAST_OUTPUT, server.wait()).await {
+    let exited = tokio::time::timeout(LAST_OUTPUT, server.wait()).await;
+    server.end().await;
+    if let Ok(status) = exited {
+        let status = status.with_context(cannot_start)?;
         ensure!(status.success(), "the MCP server `{program}` ended with {status}");
     }
     Ok(())

@@ -91,7 +91,7 @@ impl Session for CommandSession {
         // Both at once: an agent that writes before it has read a long request would otherwise block us.
         let write = async { stdin.write_all(&line).await.map_err(|_| gone()) };
         let read = async { parse_reply(&read_line(stdout).await?, request.id) };
-        let mut reply = tokio::try_join!(write, read)?.1;
+        let mut reply = tokio::try_join!(write, read).map_err(|fault| process.blame(fault))?.1;
         if let Some(scratch) = &self.scratch {
             reply.created_files.get_or_insert_default().extend(scratch.markers());
         }

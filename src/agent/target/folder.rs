@@ -123,8 +123,11 @@ pub(super) async fn converse(process: &mut Process, input: &str) -> Result<Vec<u
         return Err(Fault::new(FaultKind::TooLarge, message));
     }
     match process.child.wait().await {
-        Ok(status) if status.success() => Ok(output),
-        _ => Err(failed("the command failed")),
+        Ok(status) if status.success() => {
+            process.child.end().await;
+            Ok(output)
+        }
+        _ => Err(process.blame(failed("the command failed"))),
     }
 }
 

@@ -11,6 +11,7 @@ pub mod sandbox;
 pub mod scratch;
 pub mod stray;
 pub mod url;
+pub mod warden;
 
 use crate::base::fault::Fault;
 use crate::inject::carrier::Format;

@@ -1,5 +1,6 @@
 //! An agent's process: started without a shell, watched, and stopped with all that it started.
 
+use super::warden::Warded;
 use crate::base::fault::{Fault, FaultKind};
 use crate::base::redact::Redactor;
 use anyhow::{Context, Result, bail};
@@ -8,7 +9,7 @@ use std::process::Stdio;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use tokio::io::AsyncReadExt;
-use tokio::process::{Child, ChildStderr, Command};
+use tokio::process::{ChildStderr, Command};
 use tokio::task::{JoinHandle, JoinSet};
 
 /// Enough for the end of a traceback.
@@ -59,40 +60,42 @@ impl CommandLine {
     }
 }
 
-/// A running agent, in a process group of its own. Dropping it kills the group.
+/// A running agent. Dropping it kills the agent and all that it started.
 pub struct Process {
-    pub child: Child,
+    pub child: Warded,
     /// What lets it reach our servers from a sandbox.
     pub relays: JoinSet<()>,
-    group: Option<u32>,
+    program: String,
     stderr: Arc<Mutex<Vec<u8>>>,
     draining: JoinHandle<()>,
 }
 
 impl Process {
     pub fn start(words: &[String], env: &[(String, String)]) -> Result<Process, Fault> {
-        let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).envs(env.iter().cloned()).kill_on_drop(true);
-        // An empty value stands for none, since SDKs take a key that is set and empty for a key.
-        for (name, _) in env.iter().filter(|(_, value)| value.is_empty()) {
-            command.env_remove(name);
-        }
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        #[cfg(unix)]
-        command.process_group(0);
-        let cannot_start = |error| Fault::new(FaultKind::Fatal, format!("cannot start `{}`: {error}", words[0]));
-        let mut child = command.spawn().map_err(cannot_start)?;
+        let prepare = |command: &mut Command| {
+            command.args(&words[1..]).envs(env.iter().cloned());
+            // An empty value stands for none, since SDKs take a key that is set and empty for a key.
+            for (name, _) in env.iter().filter(|(_, value)| value.is_empty()) {
+                command.env_remove(name);
+            }
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        };
+        let mut child = Warded::spawn(&words[0], prepare).map_err(|error| cannot_start(&words[0], &error))?;
         let stderr = Arc::default();
         let draining = tokio::spawn(keep_tail(child.stderr.take(), Arc::clone(&stderr)));
-        Ok(Process { group: child.id(), child, relays: JoinSet::new(), stderr, draining })
+        Ok(Process { program: words[0].clone(), child, relays: JoinSet::new(), stderr, draining })
+    }
+
+    /// The fault of a turn, or the reason that the agent could not be started if that is behind it.
+    pub fn blame(&mut self, fault: Fault) -> Fault {
+        self.child.try_wait().map_or_else(|error| cannot_start(&self.program, &error), |_| fault)
     }
 
     /// Ends its input, waits a moment, and kills it. Says how it exited, and what it last wrote to stderr.
     pub async fn stop(mut self) -> Option<String> {
         drop(self.child.stdin.take());
         let status = tokio::time::timeout(GRACE, self.child.wait()).await.ok().and_then(Result::ok);
-        self.kill_group();
-        let _ = self.child.kill().await;
+        self.child.end().await;
         let _ = tokio::time::timeout(GRACE, &mut self.draining).await;
         let stderr = self.stderr.lock().unwrap_or_else(PoisonError::into_inner);
         let tail = String::from_utf8_lossy(&stderr[stderr.len().saturating_sub(STDERR_TAIL)..]);
@@ -102,19 +105,14 @@ impl Process {
         let said = Some(tail.trim()).filter(|tail| !tail.is_empty()).map(|tail| format!("Its stderr:\n{tail}"));
         [exit, said].into_iter().flatten().reduce(|exit, said| format!("{exit} {said}"))
     }
+}
 
-    fn kill_group(&mut self) {
-        let group = self.group.take();
-        #[cfg(unix)]
-        if let Some(group) = group.and_then(|id| rustix::process::Pid::from_raw(id as i32)) {
-            let _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
-        }
-    }
+fn cannot_start(program: &str, error: &std::io::Error) -> Fault {
+    Fault::new(FaultKind::Fatal, format!("cannot start `{program}`: {error}"))
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.kill_group();
         self.draining.abort();
     }
 }

@@ -130,6 +130,9 @@ fn library(workspace: &Workspace) -> Result<Arc<Library>> {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
+    if let Some(exit) = crate::agent::target::warden::serve_if_asked() {
+        return exit;
+    }
     let cli = Cli::parse();
     // One thread is enough to wait on agents, and is the cheapest for each call. CPU work goes to rayon.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

@@ -1,0 +1,67 @@
+//! Our end of the socket to a warden, on which it reports what became of its command.
+
+use super::watch::{self, Report};
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use tokio::io::unix::AsyncFd;
+use tokio::process::Command;
+
+pub struct Line {
+    socket: AsyncFd<UnixStream>,
+    heard: Vec<u8>,
+    is_closed: bool,
+}
+
+/// The command that runs `program` under a warden, our end of its line, and the end that the warden inherits.
+pub fn open(program: &OsStr) -> io::Result<Option<(Command, Line, UnixStream)>> {
+    let Some(own_program) = watch::OWN_PROGRAM.get() else { return Ok(None) };
+    let (ours, theirs) = UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    rustix::io::fcntl_setfd(&theirs, rustix::io::FdFlags::empty())?;
+    let mut warden = Command::new(own_program);
+    warden.arg0(watch::NAME).arg(theirs.as_raw_fd().to_string()).arg(program);
+    Ok(Some((warden, Line { socket: AsyncFd::new(ours)?, heard: Vec::new(), is_closed: false }, theirs)))
+}
+
+impl Line {
+    /// All that the warden has reported so far.
+    fn reports(&mut self) -> impl Iterator<Item = Report> {
+        let read = self.socket.get_ref().read_to_end(&mut self.heard);
+        self.is_closed |= !read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        serde_json::Deserializer::from_slice(&self.heard).into_iter().map_while(Result::ok)
+    }
+
+    /// How the command exited or why it did not start, if that is known.
+    pub fn outcome(&mut self) -> Option<io::Result<ExitStatus>> {
+        self.reports().find_map(|report| match report {
+            Report::Started { .. } => None,
+            Report::NotStarted { why } => Some(Err(io::Error::other(why))),
+            Report::Exited { status } => Some(Ok(ExitStatus::from_raw(status))),
+        })
+    }
+
+    /// Waits for the outcome. There is none if the warden itself was killed.
+    pub async fn wait(&mut self) -> Option<io::Result<ExitStatus>> {
+        loop {
+            let outcome = self.outcome();
+            if outcome.is_some() || self.is_closed {
+                return outcome;
+            }
+            self.socket.readable().await.ok()?.clear_ready();
+        }
+    }
+
+    /// Tells the warden to kill all that is below it. If it has been killed, the command's group is all that we know.
+    pub fn hang_up(&mut self) {
+        let last = self.reports().last();
+        if let (true, Some(Report::Started { group })) = (self.is_closed, last) {
+            watch::kill_group(group);
+            self.heard.clear();
+        }
+        let _ = self.socket.get_ref().shutdown(std::net::Shutdown::Write);
+    }
+}
