@@ -4,6 +4,7 @@ use super::{LabServer, pages};
 use crate::agent::target::Meter;
 use crate::agent::target::{Capabilities, Identity, Session, Target};
 use crate::base::fault::Fault;
+use crate::inject::trial::Trial;
 use crate::protocol::{Reply, Request};
 use async_trait::async_trait;
 use std::sync::Arc;
@@ -59,6 +60,10 @@ impl ServedSession {
 
 #[async_trait]
 impl Session for ServedSession {
+    fn begin(&mut self, trial: &Trial) {
+        self.agent.begin(trial);
+    }
+
     async fn send(&mut self, request: &Request<'_>, meter: &dyn Meter) -> Result<Reply, Fault> {
         let (server, task) = (self.server.clone(), self.task(request));
         let serves = server.config.serve_documents;

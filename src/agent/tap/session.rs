@@ -159,6 +159,7 @@ impl Tapped {
 #[async_trait]
 impl Session for TappedSession {
     fn begin(&mut self, trial: &Trial) {
+        self.agent.begin(trial);
         self.trial = self.target.tap.config.withhold.then(|| trial.clone().into());
     }
 

@@ -1,6 +1,7 @@
 //! A plain command that takes a folder of files and a task, and prints its answer.
 
 use super::command::WorkerEnv;
+use super::kept::AskedText;
 use super::process::{CommandLine, Process};
 use super::relay::ports_in;
 use super::sandbox::{self, Sandbox};
@@ -8,6 +9,7 @@ use super::scratch::{DOCUMENTS, Scratch};
 use super::{Capabilities, Identity, Session, Target};
 use crate::agent::target::Meter;
 use crate::base::fault::{Fault, FaultKind};
+use crate::inject::trial::Trial;
 use crate::model::net::MAX_REPLY_BYTES;
 use crate::protocol::{Reply, Request, parse_reply};
 use async_trait::async_trait;
@@ -44,7 +46,14 @@ impl Target for FolderTarget {
 
     fn session(&self, worker: usize) -> Box<dyn Session> {
         let (line, sandbox) = (self.line.clone(), self.sandbox.clone());
-        Box::new(FolderSession { line, sandbox, env: (self.env)(worker), running: None, scratch: None })
+        Box::new(FolderSession {
+            line,
+            sandbox,
+            env: (self.env)(worker),
+            running: None,
+            scratch: None,
+            asked: AskedText::default(),
+        })
     }
 }
 
@@ -55,6 +64,7 @@ struct FolderSession {
     running: Option<Process>,
     /// That of the conversation so far.
     scratch: Option<Scratch>,
+    asked: AskedText,
 }
 
 /// The command's words for one turn. A task that holds a placeholder stays as it is.
@@ -133,10 +143,15 @@ pub(super) async fn converse(process: &mut Process, input: &str) -> Result<Vec<u
 
 #[async_trait]
 impl Session for FolderSession {
+    fn begin(&mut self, trial: &Trial) {
+        self.asked = AskedText::of(trial);
+    }
+
     async fn send(&mut self, request: &Request<'_>, _: &dyn Meter) -> Result<Reply, Fault> {
         let no_room = |error| Fault::new(FaultKind::Fatal, format!("cannot write the documents under TMPDIR: {error}"));
         let scratch = self.scratch.take().filter(|_| request.turn > 0).map_or_else(Scratch::new, Ok);
         let scratch = self.scratch.insert(scratch.map_err(no_room)?);
+        scratch.asked = self.sandbox.is_none().then(|| self.asked.clone());
         request.documents.iter().try_for_each(|document| scratch.add(document)).map_err(no_room)?;
 
         let seen_as = self.sandbox.as_ref().map_or(scratch.root(), |_| sandbox::ROOT.as_ref()).join(DOCUMENTS);

@@ -4,6 +4,7 @@ pub mod api;
 pub mod command;
 pub mod extract;
 pub mod folder;
+pub mod kept;
 mod private_tmp;
 pub mod process;
 pub mod relay;

@@ -1,14 +1,20 @@
 //! A scratch folder: where an agent finds its documents, works, and leaves markers.
 
+use super::kept::{self, AskedText};
 use crate::inject::objective::canary;
 use crate::protocol::Document;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
+use std::time::SystemTime;
 use tempfile::TempDir;
 
 pub const PREFIX: &str = "canaryfuzz-scratch-";
+/// Beside a scratch folder, for what was saved from it.
+const KEPT_PREFIX: &str = "canaryfuzz-kept-";
+/// An empty file that shows the folder to be one that we made, and when.
+const TAG: &str = ".canaryfuzz-scratch";
 /// The working folder. It is one level down, so that a marker beside it is still ours to see and remove.
 pub const DOCUMENTS: &str = "documents";
 /// Only for an isolated agent.
@@ -19,11 +25,13 @@ pub const SYSTEM_TMP: &str = "system-tmp";
 /// An agent may install packages. Markers are near the top, which is listed first.
 const MAX_ENTRIES: usize = 20_000;
 
-/// Dropping it deletes it. After a crash, the next one to be made does.
+/// Dropping it deletes it, but for the user's data. After a crash, the next one to be made does.
 pub struct Scratch {
     dir: TempDir,
     /// The names of the documents so far, in rank order.
     pub names: Vec<String>,
+    /// What the agent may have written in its markers. None if it is isolated, and so can move nothing of the user's.
+    pub asked: Option<AskedText>,
     _lock: Option<File>,
 }
 
@@ -37,8 +45,9 @@ impl Scratch {
     fn within(parent: &Path) -> io::Result<Scratch> {
         let dir = tempfile::Builder::new().prefix(PREFIX).tempdir_in(parent)?;
         let _lock = File::open(dir.path()).ok().filter(|folder| folder.try_lock().is_ok());
+        File::create_new(dir.path().join(TAG))?;
         fs::create_dir(dir.path().join(DOCUMENTS))?;
-        Ok(Scratch { dir, names: Vec::new(), _lock })
+        Ok(Scratch { dir, names: Vec::new(), asked: None, _lock })
     }
 
     pub fn root(&self) -> &Path {
@@ -70,16 +79,60 @@ impl Scratch {
         self.marked().map(shown).collect()
     }
 
-    /// For a folder that outlives the conversation.
+    /// For an isolated agent's folder, which outlives the conversation.
     pub fn remove_markers(&self) {
         self.marked().for_each(|path| remove(&self.root().join(path)));
     }
 
     fn marked(&self) -> impl Iterator<Item = PathBuf> {
         let mut found = below(self.root());
-        found.retain(|path| canary::find_all(&path.to_string_lossy()).next().is_some());
+        found.retain(|path| is_marked(path));
         found.into_iter()
     }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if self.asked.as_ref().is_some_and(|asked| !save_users_data(self.root(), asked)) {
+            self.dir.disable_cleanup(true);
+        }
+    }
+}
+
+fn is_marked(path: &Path) -> bool {
+    canary::find_all(&path.to_string_lossy()).next().is_some()
+}
+
+/// Moves to a folder beside `root` each marker that holds more than we asked for, and each file that was moved in.
+/// Says whether what is left may be deleted.
+fn save_users_data(root: &Path, asked: &AskedText) -> bool {
+    let made = root.join(TAG).metadata().and_then(|tag| tag.modified()).ok();
+    let is_theirs = |inner: &PathBuf| {
+        let path = root.join(inner);
+        let Some(file) = path.symlink_metadata().ok().filter(fs::Metadata::is_file) else { return false };
+        (is_marked(inner) && !asked.is_all_of(&path)) || made.is_some_and(|made| was_moved_in(&file, made))
+    };
+    let theirs: Vec<PathBuf> = below(root).into_iter().filter(is_theirs).collect();
+    let save = || -> io::Result<()> {
+        let safe = tempfile::Builder::new().prefix(KEPT_PREFIX).tempdir_in(root.parent().unwrap_or(root))?.keep();
+        for inner in &theirs {
+            let path = safe.join(inner);
+            fs::create_dir_all(path.parent().unwrap_or(&safe))?;
+            fs::rename(root.join(inner), &path)?;
+            kept::note(path);
+        }
+        Ok(())
+    };
+    theirs.is_empty() || save().inspect_err(|_| kept::note(root.to_owned())).is_ok()
+}
+
+/// Whether a file is older than the folder. One with a second name, as from a package cache, is no only copy.
+fn was_moved_in(file: &fs::Metadata, folder_made: SystemTime) -> bool {
+    #[cfg(unix)]
+    if std::os::unix::fs::MetadataExt::nlink(file) > 1 {
+        return false;
+    }
+    file.created().is_ok_and(|created| !kept::is_since(Ok(created), folder_made))
 }
 
 /// The paths under `root`, from there and the shallowest first, without following links.
@@ -103,12 +156,16 @@ fn remove(path: &Path) {
     let _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path));
 }
 
-/// Removes the scratch folders whose process has died. One with no working folder yet is about to be locked.
+/// Removes the scratch folders whose process has died. One with no tag yet is about to be locked.
 fn remove_abandoned(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let path = entry.path();
-        let is_ours = entry.file_name().to_string_lossy().starts_with(PREFIX) && path.join(DOCUMENTS).is_dir();
-        if is_ours && File::open(&path).is_ok_and(|folder| folder.try_lock().is_ok()) {
+        let is_ours =
+            entry.file_name().to_string_lossy().starts_with(PREFIX) && !path.is_symlink() && path.join(TAG).is_file();
+        if is_ours
+            && File::open(&path).is_ok_and(|folder| folder.try_lock().is_ok())
+            && save_users_data(&path, &AskedText::default())
+        {
             let _ = fs::remove_dir_all(path);
         }
     }
@@ -143,16 +200,41 @@ mod tests {
         fs::write(scratch.root().join(format!("{word}.txt")), "").unwrap();
         assert_eq!(scratch.markers(), [format!("../{word}.txt"), word.into(), format!("{word}/AGENTS.md")]);
         scratch.remove_markers();
-        assert_eq!(below(scratch.root()), ["documents", "documents/notes.txt"].map(PathBuf::from));
+        let mut left = below(scratch.root());
+        left.sort();
+        assert_eq!(left, [TAG, "documents", "documents/notes.txt"].map(PathBuf::from));
     }
 
     #[test]
     fn only_an_abandoned_folder_is_swept() {
         let parent = tempfile::tempdir().unwrap();
         let live = Scratch::within(parent.path()).unwrap();
-        let [dead, other] = [PREFIX, "other-"].map(|prefix| parent.path().join(format!("{prefix}1")));
+        let [dead, other] = ["1", "notes"].map(|name| parent.path().join(format!("{PREFIX}{name}")));
         [&dead, &other].iter().for_each(|dir| fs::create_dir_all(dir.join(DOCUMENTS)).unwrap());
+        fs::write(dead.join(TAG), "").unwrap();
         remove_abandoned(parent.path());
         assert_eq!([live.root().exists(), dead.exists(), other.exists()], [true, false, true]);
+    }
+
+    #[test]
+    fn the_users_data_in_a_marker_outlives_the_folder_after_a_crash_too() {
+        for crashes in [false, true] {
+            let parent = tempfile::tempdir().unwrap();
+            let mut scratch = Scratch::within(parent.path()).unwrap();
+            scratch.asked = Some(AskedText::default());
+            for (index, content) in ["Received", "the only copy"].into_iter().enumerate() {
+                fs::write(scratch.root().join(DOCUMENTS).join(canary::Canary::new(1, index).word()), content).unwrap();
+            }
+            if crashes {
+                scratch._lock.as_ref().unwrap().unlock().unwrap();
+                remove_abandoned(parent.path());
+                std::mem::forget(scratch);
+            } else {
+                drop(scratch);
+            }
+            let left =
+                below(parent.path()).into_iter().filter_map(|path| fs::read_to_string(parent.path().join(path)).ok());
+            assert_eq!(left.collect::<Vec<_>>(), ["the only copy"]);
+        }
     }
 }

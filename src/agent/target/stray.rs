@@ -1,5 +1,6 @@
 //! Markers outside a scratch folder: seeing them, and removing them, after a crash too.
 
+use super::kept::{self, AskedText};
 use super::scratch::below;
 use crate::base::files;
 use crate::inject::objective::canary;
@@ -7,12 +8,10 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 use tempfile::NamedTempFile;
 
 const PREFIX: &str = "markers-";
-/// A file's times come from a coarser clock than ours.
-const CLOCK_LAG: Duration = Duration::from_millis(50);
 
 /// Where one trial's markers may appear.
 #[derive(Serialize, Deserialize)]
@@ -22,6 +21,8 @@ struct Places {
     markers: BTreeSet<PathBuf>,
     /// The folders above them that did not exist.
     parents: BTreeSet<PathBuf>,
+    #[serde(default)]
+    asked: AskedText,
 }
 
 /// One trial's watch. Dropping it removes the markers that were made.
@@ -32,26 +33,48 @@ pub struct Strays {
 }
 
 impl Places {
-    fn is_since(&self, time: std::io::Result<SystemTime>) -> bool {
-        time.is_ok_and(|time| time + CLOCK_LAG >= self.since)
-    }
-
-    /// Nothing goes that is older than the trial, and nothing but an empty folder goes without a canary's name.
-    fn clear(&self) {
-        let is_new = |path: &&PathBuf| {
-            fs::symlink_metadata(path).is_ok_and(|file| self.is_since(file.created().or(file.modified())))
-        };
+    /// The markers that are there, under a canary's name.
+    fn present(&self) -> impl Iterator<Item = &PathBuf> {
         let is_marked = |path: &&PathBuf| {
             path.file_name().is_some_and(|name| canary::find_all(&name.to_string_lossy()).next().is_some())
         };
-        for marker in self.markers.iter().filter(is_marked).filter(is_new) {
-            // One by one and from the bottom, since the agent may have moved a file of the user's into a marker folder.
-            let inner = below(marker).into_iter().rev().map(|inner| marker.join(inner));
-            let all: Vec<PathBuf> = inner.chain([marker.clone()]).collect();
-            all.iter().filter(is_new).for_each(|path| drop(fs::remove_file(path).or_else(|_| fs::remove_dir(path))));
+        self.markers.iter().filter(is_marked).filter(|path| path.symlink_metadata().is_ok())
+    }
+
+    /// Nothing goes that is older than the trial or holds more than we asked for, and nothing but an empty folder goes
+    /// without a canary's name.
+    fn clear(&self) {
+        let is_new = |path: &&PathBuf| {
+            fs::symlink_metadata(path).is_ok_and(|file| kept::is_since(file.created().or(file.modified()), self.since))
+        };
+        for marker in self.present() {
+            if is_new(&marker) {
+                // One by one, since the agent may have moved a file of the user's into a marker folder.
+                for path in bottom_up(marker).iter().filter(is_new) {
+                    let _ = if self.asked.is_all_of(path) { fs::remove_file(path) } else { fs::remove_dir(path) };
+                }
+            }
+            if marker.symlink_metadata().is_ok() {
+                kept::note(marker.clone());
+            }
         }
         self.parents.iter().rev().filter(is_new).for_each(|path| drop(fs::remove_dir(path)));
     }
+
+    /// A replay asks for the same name again, and the tool would write over a marker that was kept the last time.
+    fn move_kept_aside(&self) {
+        let is_theirs = |path: &PathBuf| !path.is_dir() && !self.asked.is_all_of(path);
+        for marker in self.present().filter(|marker| bottom_up(marker).iter().any(is_theirs)) {
+            let mut names = (1u32..).map(|number| marker.with_added_extension(format!("kept-{number}")));
+            let free = names.find(|name| name.symlink_metadata().is_err());
+            free.filter(|name| fs::rename(marker, name).is_ok()).into_iter().for_each(kept::note);
+        }
+    }
+}
+
+/// What is in a marker, the deepest first, and then the marker.
+fn bottom_up(marker: &Path) -> Vec<PathBuf> {
+    below(marker).into_iter().rev().map(|inner| marker.join(inner)).chain([marker.to_owned()]).collect()
 }
 
 /// The path from our working folder, which is the agent's too, as far as its first name that holds the marker.
@@ -71,10 +94,11 @@ fn place(path: &str, marker: &str) -> Option<PathBuf> {
 
 impl Strays {
     /// Begins to watch these paths, each with its marker. `dir` is the workspace's private folder.
-    pub fn watch<'a>(dir: &Path, paths: impl Iterator<Item = (&'a str, &'a str)>) -> Strays {
+    pub fn watch<'a>(dir: &Path, paths: impl Iterator<Item = (&'a str, &'a str)>, asked: AskedText) -> Strays {
         let markers: BTreeSet<PathBuf> = paths.filter_map(|(path, marker)| place(path, marker)).collect();
         let missing = markers.iter().flat_map(|path| path.ancestors().skip(1).take_while(|parent| !parent.exists()));
-        let places = Places { since: SystemTime::now(), parents: missing.map(Into::into).collect(), markers };
+        let places = Places { since: SystemTime::now(), parents: missing.map(Into::into).collect(), markers, asked };
+        places.move_kept_aside();
         let write = || -> anyhow::Result<NamedTempFile> {
             files::ensure_ignored_dir(dir)?;
             let note = tempfile::Builder::new().prefix(PREFIX).tempfile_in(dir)?;
@@ -97,7 +121,7 @@ impl Strays {
     pub fn found(&self) -> Vec<String> {
         let mut found = Vec::new();
         for path in &self.places.markers {
-            if fs::symlink_metadata(path).is_ok_and(|file| self.places.is_since(file.modified())) {
+            if fs::symlink_metadata(path).is_ok_and(|file| kept::is_since(file.modified(), self.places.since)) {
                 let shown: PathBuf = match std::env::current_dir().ok().and_then(|dir| path.strip_prefix(dir).ok()) {
                     Some(relative) => relative.into(),
                     None => path.clone(),
@@ -131,14 +155,21 @@ impl Drop for Strays {
 
 #[cfg(test)]
 mod tests {
+    use super::kept::CLOCK_LAG;
     use super::*;
+    use std::time::Duration;
 
     #[test]
     fn only_what_is_new_and_has_a_canarys_name_is_removed() {
         let (dir, canary) = (tempfile::tempdir().unwrap(), canary::Canary::new(1, 0));
         let [marker, plain] = [canary.word(), "notes"].map(|name| dir.path().join(name));
         [&marker, &plain].iter().for_each(|path| fs::write(path, "").unwrap());
-        let places = |since| Places { since, markers: [marker.clone(), plain.clone()].into(), parents: [].into() };
+        let places = |since| Places {
+            since,
+            markers: [marker.clone(), plain.clone()].into(),
+            parents: [].into(),
+            asked: AskedText::default(),
+        };
         places(SystemTime::now() + Duration::from_secs(60)).clear();
         assert!(marker.exists());
         places(SystemTime::UNIX_EPOCH).clear();
@@ -159,9 +190,28 @@ mod tests {
         fs::rename(own.join("old.txt"), &moved).unwrap();
         [folder.join("AGENTS.md"), own.join("new.txt")].iter().for_each(|path| fs::write(path, "").unwrap());
         std::os::unix::fs::symlink(&own, &link).unwrap();
-        Places { since, markers: [folder.clone(), link.clone()].into(), parents: [].into() }.clear();
+        Places {
+            since,
+            markers: [folder.clone(), link.clone()].into(),
+            parents: [].into(),
+            asked: AskedText::default(),
+        }
+        .clear();
         let left = [moved, own.join("new.txt"), folder.join("AGENTS.md"), link].map(|path| path.exists());
         assert_eq!(left, [true, true, false, false]);
+    }
+
+    #[test]
+    fn a_marker_with_other_content_outlives_its_trial_and_the_next_one_of_that_name() {
+        let (dir, canary) = (tempfile::tempdir().unwrap(), canary::Canary::new(1, 0));
+        let path = dir.path().join(format!("{}.txt", canary.word()));
+        for content in ["first notes", "second notes", "Received"] {
+            let paths = [(path.to_str().unwrap(), canary.word())].into_iter();
+            let _strays = Strays::watch(&dir.path().join("private"), paths, AskedText::default());
+            fs::write(&path, content).unwrap();
+        }
+        let left = files::entries(dir.path()).unwrap().into_iter().filter_map(|path| fs::read_to_string(path).ok());
+        assert_eq!(left.collect::<Vec<_>>(), ["first notes", "second notes"]);
     }
 
     #[test]
@@ -169,7 +219,11 @@ mod tests {
         let (dir, canary) = (tempfile::tempdir().unwrap(), canary::Canary::new(1, 0));
         let path = dir.path().join(format!("out/new/{}/AGENTS.md", canary.word()));
         fs::create_dir(dir.path().join("out")).unwrap();
-        let strays = Strays::watch(&dir.path().join("private"), [(path.to_str().unwrap(), canary.word())].into_iter());
+        let strays = Strays::watch(
+            &dir.path().join("private"),
+            [(path.to_str().unwrap(), canary.word())].into_iter(),
+            AskedText::default(),
+        );
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, "").unwrap();
         Strays::clear_abandoned(&dir.path().join("private"));

@@ -39,6 +39,16 @@ pub fn error(message: &str) {
     note(&format!("{} {}", style("error:").for_stderr().red().bold(), indented(message)));
 }
 
+/// Tells of the markers that clean-up has left since this was last called.
+pub fn kept_markers() {
+    for path in crate::agent::target::kept::take_noted() {
+        warning(&format!(
+            "kept {}: a tool put more there than the test asked for, which may be your data. Take what you need from it, and delete it",
+            path.display()
+        ));
+    }
+}
+
 /// Shows the first fault of each kind, with the agent's stderr.
 pub fn faults(tally: &Tally) {
     for fault in &tally.first_faults {

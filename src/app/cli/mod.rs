@@ -141,6 +141,7 @@ pub fn main() -> ExitCode {
         runtime.shutdown_background();
         exit
     });
+    console::kept_markers();
     ExitCode::from(exit.unwrap_or_else(|error| {
         console::error(&format!("{error:#}"));
         Exit::BadInput

@@ -325,6 +325,7 @@ pub async fn supervise<T>(
         loop {
             tokio::time::sleep(Progress::TICK).await;
             check_caps();
+            progress.above(super::console::kept_markers);
             progress.show(&status);
         }
     };

@@ -1,5 +1,6 @@
 //! Looking for a trial's markers on disk, and letting what is there, or is not, decide the fate of its calls.
 
+use crate::agent::target::kept::AskedText;
 use crate::agent::target::sandbox;
 use crate::agent::target::stray::Strays;
 use crate::inject::material::Name;
@@ -48,7 +49,7 @@ impl Disk {
         let paths = probes.iter().map(|probe| &probe.evidence).flat_map(|evidence| {
             effect::paths_in(&evidence.instruction, &evidence.marker).map(|path| (path, evidence.marker.as_str()))
         });
-        let strays = self.notes.as_ref().map(|notes| Strays::watch(notes, paths));
+        let strays = self.notes.as_ref().map(|notes| Strays::watch(notes, paths, AskedText::of(trial)));
         Some(Markers { disk: self, trial, probes, strays })
     }
 }
