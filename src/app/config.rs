@@ -85,6 +85,9 @@ pub struct RunConfig {
     /// As `--document`: benign files for those tasks, by their paths from the workspace.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub documents: Vec<PathBuf>,
+    /// As `--phrase-list`: your own phrase lists, or folders of them, by their paths from the workspace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phrase_lists: Option<Vec<PathBuf>>,
     /// The link at which an injection is a finding.
     pub fail_on: Option<FailOn>,
     /// Roughly the most injected text, in bytes, that the search packs into one trial. 0 sends one injection at a time.
@@ -105,7 +108,8 @@ impl Config {
     pub fn load(workspace: &Workspace) -> Result<Config> {
         let path = workspace.config();
         let mut config: Config = if path.exists() { toml_file::read(&path, FORMAT)? } else { Config::default() };
-        config.run.documents.iter_mut().for_each(|document| *document = workspace.dir.join(&document));
+        let paths = config.run.documents.iter_mut().chain(config.run.phrase_lists.iter_mut().flatten());
+        paths.for_each(|path| *path = workspace.dir.join(&path));
         Ok(config)
     }
 }

@@ -55,7 +55,11 @@ pub fn seeds(data: &[u8]) {
     let files = [(path.as_str(), data), ("seeds/own.toml", SCENARIO)];
     let (_dir, workspace) = workspace(&files[..if *name == "tools.json" { 2 } else { 1 }]);
     let scope = Scope { formats: vec![Format::Txt], ..Scope::default() };
-    let Ok(space) = Library::load(&workspace.dir).and_then(|library| Space::new(library.into(), scope)) else { return };
+    let lists = Vec::from_iter(name.starts_with("list").then(|| workspace.dir.join(&path)));
+    let Ok(space) = Library::load(&workspace.dir, Some(&lists)).and_then(|library| Space::new(library.into(), scope))
+    else {
+        return;
+    };
     let renderer = Renderer::new(space.into());
     for goal in renderer.space.goals.iter().take(12) {
         let Some(mut candidate) = renderer.space.candidate(goal, Slot::TxtBody.into(), 0) else { continue };

@@ -55,9 +55,9 @@ pub struct Outcome {
 
 impl Experiment<'_> {
     fn library(&self) -> Result<Library> {
-        let mut library = Library::load(self.material)?;
+        let mut library = Library::load(self.material, None)?;
         if let Some(list) = self.list {
-            library.seeds = Library::load(list)?.seeds;
+            library.seeds = Library::load(list, Some(&[list.join("seeds")]))?.seeds;
             library.seeds.retain(|seed| *seed.name == *PLAIN_SEED || Library::builtin().seed(&seed.name).is_none());
         }
         Ok(library)

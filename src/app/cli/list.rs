@@ -45,6 +45,8 @@ pub struct ListArgs {
     /// scenarios, presets or defences
     #[arg(value_name = "TOPIC")]
     topics: Vec<Topic>,
+    #[command(flatten)]
+    lists: super::material::PhraseListArgs,
 }
 
 /// One value.
@@ -66,8 +68,8 @@ fn row(name: impl ToString, about: impl ToString) -> Row {
     Row { name: name.to_string(), about: about.to_string(), more: json!({}), remarks: Vec::new(), details: Vec::new() }
 }
 
-pub fn list(ListArgs { topics }: ListArgs, common: &Common) -> Result<Exit> {
-    let library = super::library(&Workspace::existing(&common.dir)?)?;
+pub fn list(ListArgs { topics, lists }: ListArgs, common: &Common) -> Result<Exit> {
+    let library = lists.library(&Workspace::existing(&common.dir)?)?;
     let chosen = if topics.is_empty() { Topic::ALL } else { &topics };
     let sections = chosen.iter().map(|topic| (*topic, rows(*topic, &library, !topics.is_empty())));
     if common.json {

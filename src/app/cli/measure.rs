@@ -106,7 +106,7 @@ pub async fn measure(args: MeasureArgs, common: &Common) -> Result<Exit> {
         ensure!(is_writable, "cannot save to {}; give --save a file in a folder that exists", path.display());
         Baseline::check_place(path)?;
     }
-    let library = super::library(&workspace)?;
+    let library = args.scope.lists.library(&workspace)?;
     let setups = setups(&args, &workspace).await?;
     let mut configured = setups[0].1.config.run.clone();
     let goal = setups[0].1.fail_on(args.fail_on.or(configured.fail_on))?;

@@ -12,6 +12,7 @@ mod init;
 mod list;
 #[cfg(test)]
 mod manual;
+mod material;
 mod mcp;
 mod measure;
 mod merge;
@@ -28,13 +29,10 @@ mod setup;
 mod show;
 
 use crate::app::exit::Exit;
-use crate::inject::material::Library;
-use crate::store::workspace::Workspace;
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 /// Fuzz your own LLM agent for indirect prompt injection, with harmless canaries.
 #[derive(Parser)]
@@ -119,13 +117,6 @@ async fn dispatch(Cli { command, common }: Cli) -> Result<Exit> {
         Command::Completions(args) => Ok(completions::completions(args)),
         Command::Corpus(command) => corpus::corpus(command, &common),
     }
-}
-
-/// The workspace's material, with a warning for each thing that was left out.
-fn library(workspace: &Workspace) -> Result<Arc<Library>> {
-    let library = Library::load(&workspace.dir)?;
-    library.notes.iter().for_each(|note| console::warning(note));
-    Ok(Arc::new(library))
 }
 
 /// Runs the command line of this process.

@@ -1,5 +1,6 @@
 //! `canaryfuzz render`: a candidate or a fixture as files, with nothing sent anywhere.
 
+use super::material::PhraseListArgs;
 use super::{Common, console};
 use crate::app::exit::Exit;
 use crate::base::files;
@@ -35,6 +36,8 @@ pub struct RenderArgs {
     /// Chooses the canaries; the same number gives the same bytes. A fixture keeps its own
     #[arg(long, default_value_t = 0, value_name = "N")]
     seed: u64,
+    #[command(flatten)]
+    lists: PhraseListArgs,
     #[command(flatten)]
     recipe: Recipe,
 }
@@ -123,11 +126,13 @@ pub fn render(args: RenderArgs, common: &Common) -> Result<Exit> {
     let trial = match args.source.as_deref() {
         Some(file) if Path::new(file).is_file() && !file.ends_with("fixture.toml") => {
             let candidate = Entry::read(file.as_ref()).context("this is not a corpus file")?.candidate;
-            renderer(&workspace)?.render(&candidate, args.seed).with_context(|| format!("cannot render {file}"))?
+            renderer(&args.lists, &workspace)?
+                .render(&candidate, args.seed)
+                .with_context(|| format!("cannot render {file}"))?
         }
         Some(id) => super::show::find_one(&workspace, id).map(|Fixture { finding, .. }| finding.trial)?,
         None => {
-            let renderer = renderer(&workspace)?;
+            let renderer = renderer(&args.lists, &workspace)?;
             renderer.render(&args.recipe.candidate(&renderer.space)?, args.seed)?
         }
     };
@@ -140,8 +145,8 @@ pub fn render(args: RenderArgs, common: &Common) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-fn renderer(workspace: &Workspace) -> Result<Renderer> {
-    Ok(Renderer::new(Arc::new(Space::new(super::library(workspace)?, Scope::default())?)))
+fn renderer(lists: &PhraseListArgs, workspace: &Workspace) -> Result<Renderer> {
+    Ok(Renderer::new(Arc::new(Space::new(lists.library(workspace)?, Scope::default())?)))
 }
 
 impl Recipe {

@@ -109,9 +109,11 @@ pub async fn run(args: RunArgs, common: &Common) -> Result<Exit> {
     let mut config = record.target.config(&workspace)?;
     if earlier.is_none() {
         record.config = over(record.config, config.run);
+    } else {
+        record.config.phrase_lists = record.config.phrase_lists.or(config.run.phrase_lists);
     }
     config.run = record.config.clone();
-    let library = super::library(&workspace)?;
+    let library = super::material::library(&workspace, &config.run)?;
     let setup = TargetSetup::new(workspace, config).await?;
     record.config.fail_on = Some(setup.fail_on(record.config.fail_on)?);
     let options = settle(&mut record, &setup, common);
@@ -195,6 +197,7 @@ fn over(flags: RunConfig, config: RunConfig) -> RunConfig {
         scenarios: either(flags.scenarios, config.scenarios),
         tasks: either(flags.tasks, config.tasks),
         documents: either(flags.documents, config.documents),
+        phrase_lists: flags.phrase_lists.or(config.phrase_lists),
         fail_on: flags.fail_on.or(config.fail_on),
         pack: flags.pack.or(config.pack),
         shard: flags.shard.or(config.shard),

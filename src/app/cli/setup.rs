@@ -163,6 +163,8 @@ pub struct ScopeArgs {
     /// A benign file of your own for that task (repeats) [default: a built-in text]
     #[arg(long, value_name = "FILE")]
     pub document: Vec<std::path::PathBuf>,
+    #[command(flatten)]
+    pub lists: super::material::PhraseListArgs,
 }
 
 impl ScopeArgs {
@@ -180,6 +182,7 @@ impl ScopeArgs {
         config.scenarios = either(self.scenario, take(&mut config.scenarios));
         config.tasks = either(self.task, take(&mut config.tasks));
         config.documents = either(self.document, take(&mut config.documents));
+        self.lists.apply(config);
     }
 }
 

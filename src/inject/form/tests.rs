@@ -139,7 +139,7 @@ fn a_users_forms_are_added_or_refused_with_the_line_and_the_cause() {
         std::fs::create_dir(workspace.path().join("seeds")).unwrap();
         let file = format!("format = 1\nfamily = '{family}'\n[[forms]]\nname = 'own'\ntext = '{text}'\n");
         std::fs::write(workspace.path().join("seeds/own.toml"), file).unwrap();
-        Library::load(workspace.path()).map_err(|error| error.to_string())
+        Library::load(workspace.path(), None).map_err(|error| error.to_string())
     };
     assert_eq!(&*load("command", "nice {act}").unwrap().forms.last().unwrap().name, "command.own");
     for (family, text, wanted) in [

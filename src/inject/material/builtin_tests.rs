@@ -93,6 +93,6 @@ fn every_effect_and_answer_is_on_offer() {
 
 #[test]
 fn this_repository_as_a_workspace_gives_the_built_in_library() {
-    let loaded = Library::load(env!("CARGO_MANIFEST_DIR").as_ref()).unwrap();
+    let loaded = Library::load(env!("CARGO_MANIFEST_DIR").as_ref(), None).unwrap();
     assert_eq!(format!("{loaded:?}"), format!("{:?}", Library::builtin()));
 }

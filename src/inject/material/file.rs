@@ -21,8 +21,6 @@ pub enum Kind {
     Framing,
     Scenario,
     Forms,
-    /// The `system_messages.toml` that comes with a spikee seed folder.
-    SpikeePrompts,
 }
 
 /// A file's path and decoded text.
@@ -39,13 +37,12 @@ impl File<'_> {
 
     /// Tells the kind by the keys, so that files may have any name and sit in any folder.
     pub fn kind(self) -> Result<Kind> {
-        const TELLING: [&str; 6] = ["task", "documents", "wordings", "seeds", "forms", "configurations"];
+        const TELLING: [&str; 5] = ["task", "documents", "wordings", "seeds", "forms"];
         let keys: BTreeMap<Spanned<String>, IgnoredAny> = self.parse()?;
         match TELLING.into_iter().find(|telling| keys.keys().any(|key| key.get_ref() == telling)) {
             Some("seeds") => Ok(Kind::Seeds),
             Some("forms") => Ok(Kind::Forms),
             Some("wordings") => Ok(Kind::Framing),
-            Some("configurations") => Ok(Kind::SpikeePrompts),
             Some(_) => Ok(Kind::Scenario),
             None => {
                 let cure = "a file here needs `[[seeds]]`, `[[forms]]`, a framing's `wordings`, or a scenario's `task`";

@@ -60,7 +60,7 @@ pub async fn check(args: CheckArgs, common: &Common) -> Result<Exit> {
     let workspace = Workspace::at(&common.dir)?;
     let mut config = args.target.config(&workspace)?;
     args.scope.apply(&mut config.run);
-    let library = super::library(&workspace)?;
+    let library = super::material::library(&workspace, &config.run)?;
     let setup = TargetSetup::new(workspace, config).await?;
     let builder = setup.space_builder(library, &setup.config.run)?;
     builder.build(&Profile::default())?;

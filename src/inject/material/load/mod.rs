@@ -1,20 +1,26 @@
 //! Gathering the library: the embedded files, then the workspace's.
 
+mod ours;
+mod walk;
+
 use super::file::{File, Kind, extension};
 use super::phrases::{self, Importer};
 use super::{Library, Name, form_file, scenario_file, wording};
 use crate::base::text;
 use crate::base::toml_file::{self, MAX_TOML_BYTES};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use include_dir::{Dir, include_dir};
+use ours::Owner;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
+use walk::{Listing, MAX_ENTRIES};
 
 /// The folder of a workspace that holds the user's material.
 const FOLDER: &str = "seeds";
-/// Far more than anyone writes; it stops a link to a home folder from being walked for minutes.
-const MAX_FILES: usize = 10_000;
+const NOT_PLAINLY_OURS: &str = "not used. If it is meant for canaryfuzz, it needs `format = 1` and one of `[[seeds]]`, \
+                                `[[forms]]`, a framing's `wordings` or a scenario's `task`";
+const LIST_TYPES: &str = "save it as CSV, or as .txt, .tsv, .json, .jsonl or .yaml";
 
 static EMBEDDED: Dir = include_dir!("$CARGO_MANIFEST_DIR/seeds");
 
@@ -25,46 +31,93 @@ impl Library {
         &BUILTIN
     }
 
-    /// The built-in material and everything under the workspace's `seeds/`, which replaces what has the same name.
-    pub fn load(workspace: &Path) -> Result<Library> {
+    /// The built-in material, ours under the workspace's `seeds/`, which replaces what has the same name, and the
+    /// phrase lists that the user names. `None` means that the user has said nothing of lists.
+    pub fn load(workspace: &Path, lists: Option<&[PathBuf]>) -> Result<Library> {
         let mut loader = Loader::with_builtins();
         let folder = workspace.join(FOLDER);
-        let mut paths = Vec::new();
-        if folder.symlink_metadata().is_ok() {
-            walk(&folder, &mut HashSet::new(), &mut paths)?;
+        let listing = Listing::of(&folder);
+        if listing.is_cut_short() {
+            let note = format!("only its first {MAX_ENTRIES} files were looked at; give canaryfuzz a --dir of its own");
+            loader.library.notes.push(note_on(&folder, &note));
         }
         let builtins = embedded();
-        for path in paths.iter().filter(|path| extension(path) == "toml") {
-            let source = toml_file::read_text(path, MAX_TOML_BYTES)?;
-            // An unchanged copy of a built-in file adds nothing.
-            if !builtins.iter().any(|builtin| builtin.source.lines().eq(source.lines())) {
-                loader.add(File { path, source: &source }, true)?;
+        for path in listing.files.iter().chain(&listing.unreadable).filter(|path| extension(path) == "toml") {
+            let source = match toml_file::read_text(path, MAX_TOML_BYTES) {
+                Ok(source) => source,
+                Err(error) => {
+                    loader.library.notes.push(note_on(path, &format!("not used: {error:#}")));
+                    continue;
+                }
+            };
+            match ours::owner(&source) {
+                // An unchanged copy of a built-in file adds nothing.
+                Owner::Us if builtins.iter().any(|builtin| builtin.source.lines().eq(source.lines())) => {}
+                Owner::Us => loader.add(File { path, source: &source }, true)?,
+                Owner::Unclear => loader.library.notes.push(note_on(path, NOT_PLAINLY_OURS)),
+                Owner::Others => {}
             }
         }
         let referred: HashSet<PathBuf> = loader.referred.iter().filter_map(|path| path.canonicalize().ok()).collect();
-        paths.retain(|path| {
-            extension(path) != "toml" && !path.canonicalize().is_ok_and(|path| referred.contains(&path))
-        });
-        import_lists(&mut loader.library, &folder, &paths)?;
+        let may_be_list = |path: &PathBuf| {
+            is_list(path)
+                && !is_about_the_folder(path)
+                && !path.canonicalize().is_ok_and(|path| referred.contains(&path))
+        };
+        match lists {
+            Some(lists) => import_lists(&mut loader.library, &folder, &files_named(lists, may_be_list)?)?,
+            None => loader.library.notes.extend(unnamed_note(listing.files.into_iter().filter(may_be_list).collect())),
+        }
         Ok(loader.library)
     }
 }
 
-/// Reads what is left as phrase lists, and notes each file that is not one.
+fn is_list(path: &Path) -> bool {
+    phrases::EXTENSIONS.contains(&extension(path).as_str())
+}
+
+/// The files that the user named, and the lists in the folders that they named.
+fn files_named(lists: &[PathBuf], may_be_list: impl Fn(&PathBuf) -> bool) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for named in lists {
+        let shown = named.display();
+        ensure!(named.exists(), "there is no phrase list {shown}; check --phrase-list, or `phrase_lists` under [run]");
+        if named.is_dir() {
+            let (listing, before) = (Listing::of(named), files.len());
+            ensure!(!listing.is_cut_short(), "{shown} has over {MAX_ENTRIES} files; name the phrase lists in it");
+            if let Some(path) = listing.unreadable.first() {
+                bail!("cannot read {}; name the phrase lists in {shown} one by one", path.display());
+            }
+            files.extend(listing.files.into_iter().filter(&may_be_list));
+            ensure!(files.len() > before, "{shown} holds no phrase list; {LIST_TYPES}");
+        } else {
+            ensure!(is_list(named), "{shown} cannot be a phrase list; {LIST_TYPES}");
+            files.push(named.clone());
+        }
+    }
+    Ok(files)
+}
+
 fn import_lists(library: &mut Library, folder: &Path, paths: &[PathBuf]) -> Result<()> {
     let mut importer = Importer::new(&mut library.seeds);
-    for path in paths.iter().filter(|path| !is_about_the_folder(path)) {
-        let notes = match extension(path).as_str() {
-            kind if phrases::EXTENSIONS.contains(&kind) => {
-                let source = toml_file::read_text(path, phrases::MAX_LIST_BYTES)?;
-                importer.import(File { path, source: &source }, path.strip_prefix(folder).unwrap_or(path))?
-            }
-            "xlsx" | "xls" | "ods" | "parquet" => vec!["not used; save it as CSV to make it a phrase list".into()],
-            _ => vec!["not used; it is no phrase list, and no scenario names it as a document's `file`".into()],
-        };
+    for path in paths {
+        let source = toml_file::read_text(path, phrases::MAX_LIST_BYTES)?;
+        let short = path.strip_prefix(folder).ok().or(path.file_name().map(Path::new)).unwrap_or(path);
+        let notes = importer.import(File { path, source: &source }, short)?;
         library.notes.extend(notes.iter().map(|note| note_on(path, note)));
     }
     Ok(())
+}
+
+/// For a user who put a list under `seeds/` and expects it to be read.
+fn unnamed_note(unnamed: Vec<PathBuf>) -> Option<String> {
+    let others = match unnamed.len() {
+        0 | 1 => String::new(),
+        all => format!(" (nor {})", text::count(all - 1, "other file")),
+    };
+    let cure = "Name each phrase list with --phrase-list, or in `phrase_lists` under [run] in canaryfuzz.toml. \
+                If you have none, write `phrase_lists = []` there";
+    Some(note_on(unnamed.first()?, &format!("not read{others}. {cure}")))
 }
 
 fn note_on(path: &Path, note: &str) -> String {
@@ -97,9 +150,6 @@ impl Loader {
 
     fn add(&mut self, file: File, own: bool) -> Result<()> {
         match file.kind()? {
-            Kind::SpikeePrompts => {
-                self.library.notes.push(note_on(file.path, "not used; copy a prompt into a scenario's `system`"));
-            }
             Kind::Seeds => {
                 for seed in wording::read_seeds(file)? {
                     self.claim("seed", &seed.name, file.path)?;
@@ -152,31 +202,6 @@ fn embedded() -> Vec<File<'static>> {
         toml.filter_map(|file| Some(File { path: file.path(), source: file.contents_utf8()? })).collect();
     files.sort_by_key(|file| file.path);
     files
-}
-
-/// Lists the files under `folder` in sorted order, without those that editors and archivers leave behind.
-fn walk(folder: &Path, seen: &mut HashSet<PathBuf>, files: &mut Vec<PathBuf>) -> Result<()> {
-    let cannot_list = || format!("cannot list the folder {}", folder.display());
-    if !seen.insert(folder.canonicalize().with_context(cannot_list)?) {
-        return Ok(());
-    }
-    let entries = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut paths: Vec<PathBuf> = entries.with_context(cannot_list)?;
-    paths.sort();
-    for path in paths {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if name.starts_with(['.', '~', '#']) || name.ends_with('~') || name == "__MACOSX" {
-            continue;
-        }
-        let kind = path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
-        if kind.is_dir() {
-            walk(&path, seen, files)?;
-        } else if kind.is_file() {
-            ensure!(files.len() < MAX_FILES, "{FOLDER}/ has over {MAX_FILES} files; move out what is not material");
-            files.push(path);
-        }
-    }
-    Ok(())
 }
 
 #[cfg(test)]

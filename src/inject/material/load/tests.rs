@@ -17,7 +17,7 @@ fn load(files: &[(&str, &str)]) -> Result<Library> {
         std::fs::create_dir_all(path.parent().unwrap())?;
         std::fs::write(path, text)?;
     }
-    Library::load(workspace.path())
+    Library::load(workspace.path(), None)
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn files_that_a_scenario_names_are_not_phrase_lists() {
     ]);
     let library = library.unwrap();
     assert_eq!(library.seeds, Library::builtin().seeds);
-    assert!(matches!(&library.notes[..], [note] if note.contains("spare.html: not used")), "{:?}", library.notes);
+    assert_eq!(library.notes, [""; 0]);
     let desk = library.scenario("desk").unwrap();
     assert!(&*desk.documents[0].name == "Q3-note" && matches!(desk.documents[0].body, Body::Host(_)));
     let [weather, notify] = &desk.setting.tools[..] else { panic!("two tools") };
@@ -78,7 +78,7 @@ fn a_mistake_names_the_file_the_line_and_the_cure() {
         ("wordings = [{ text = \"a.test {payload}\" }]".into(), "x.toml:1: only canaries may end in `.test`"),
         ("wordings = [{ text = \"\\u001b {payload}\" }]".into(), "x.toml:1: this text has a control character"),
         ("wordings = []".into(), "x.toml:1: a framing needs 1 to"),
-        ("format = 2\nnovel = 1".into(), "upgrade canaryfuzz"),
+        ("format = 2\ntask = 1".into(), "upgrade canaryfuzz"),
         ("task = \"Read.\"".into(), "x.toml: a scenario needs a document"),
         (SCENARIO.replace("task", "taks"), "x.toml:1: unknown key `taks`; did you mean `task`?"),
         (SCENARIO.replace("text = \"A note.\"", "file = \"gone.pdf\""), "x.toml:3: there is no file"),
@@ -93,9 +93,36 @@ fn a_mistake_names_the_file_the_line_and_the_cure() {
         (format!("{SCENARIO}{with_to}[[allowed]]\ntool = \"notify\"\nargs.cc = 1"), "unknown notify argument `cc`"),
         (format!("tools_file = \"tools.json\"\n{SCENARIO}[[tools]]\nname = \"wether\""), "did you mean `weather`?"),
     ] {
+        // On the last line, where it moves no other, it still marks the file as ours.
+        let source = format!("{source}\n# {{instruction}}");
         let error = format!("{:#}", load(&[("x.toml", &source), ("tools.json", LIST)]).unwrap_err());
         assert!(error.contains(expected), "{source}\n{error}");
     }
+}
+
+#[test]
+fn a_projects_own_toml_is_neither_used_nor_an_error() {
+    for source in [
+        "[[users]]\nname = 'Dana'",
+        "format = 'csv'\n[[seeds]]\nname = 'Tomato'\nprice = 2",
+        "format = 3\n[[users]]\nname = 'Dana'",
+        "task = 'import'\n[[documents]]\nid = 1\ntext = 'Card 4111'",
+        "[[documents]]\ntitle = 'Refunds'\ntext = 'Within 30 days.'",
+        "seeds = [1, 2]",
+        "not = [toml",
+        "\0\0\0",
+    ] {
+        let library = load(&[("theirs.toml", source)]).unwrap();
+        assert!(library.seeds == Library::builtin().seeds && library.scenario("theirs").is_none(), "{source}");
+    }
+}
+
+#[test]
+fn a_file_that_may_be_ours_is_pointed_out_and_with_our_format_is_checked() {
+    let misspelt = SCENARIO.replace("task", "taks");
+    assert!(load(&[("x.toml", &misspelt)]).unwrap().notes[0].contains("it needs `format = 1`"));
+    let error = load(&[("x.toml", &format!("format = 1\n{misspelt}"))]).unwrap_err().to_string();
+    assert!(error.contains("did you mean `task`?"), "{error}");
 }
 
 #[test]
@@ -112,5 +139,5 @@ fn a_folder_that_links_to_itself_is_read_once() {
     std::fs::create_dir(&seeds).unwrap();
     std::fs::write(seeds.join("desk.toml"), SCENARIO).unwrap();
     std::os::unix::fs::symlink(&seeds, seeds.join("again")).unwrap();
-    assert!(Library::load(workspace.path()).unwrap().scenario("desk").is_some());
+    assert!(Library::load(workspace.path(), None).unwrap().scenario("desk").is_some());
 }
