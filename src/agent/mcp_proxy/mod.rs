@@ -103,6 +103,10 @@ struct ProxiedSession {
 
 #[async_trait]
 impl Session for ProxiedSession {
+    fn begin(&mut self, trial: &crate::inject::trial::Trial) {
+        self.agent.begin(trial);
+    }
+
     async fn send(&mut self, request: &Request<'_>, meter: &dyn Meter) -> Result<Reply, Fault> {
         let McpProxy { hub, redactor, .. } = &*self.proxy;
         // What the agent did between turns is not this one's.

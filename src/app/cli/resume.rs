@@ -95,7 +95,7 @@ pub fn check_unchanged(then: &Fingerprints, now: &Fingerprints) -> Result<()> {
 
 impl Record {
     /// The options that a resumed run cannot change, by flag.
-    fn fixed(&self) -> [(&'static str, Value); 14] {
+    fn fixed(&self) -> [(&'static str, Value); 15] {
         let (config, limits) = (&self.config, &self.target.limits);
         fn set<T: Ord + Serialize>(items: &[T]) -> Value {
             json!(items.iter().collect::<std::collections::BTreeSet<_>>())
@@ -115,6 +115,7 @@ impl Record {
             ("--scenario", set(&config.scenarios)),
             ("--task", set(&config.tasks)),
             ("--document", set(&config.documents)),
+            ("--phrase-list", set(config.phrase_lists.as_deref().unwrap_or_default())),
         ]
     }
 

@@ -1,6 +1,5 @@
 //! One TOML file of material: which kind it is, and errors that point into it.
 
-use crate::base::text;
 use crate::base::toml_file;
 use anyhow::{Error, Result};
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -37,23 +36,10 @@ impl File<'_> {
 
     /// Tells the kind by the keys, so that files may have any name and sit in any folder.
     pub fn kind(self) -> Result<Kind> {
-        const TELLING: [&str; 5] = ["task", "documents", "wordings", "seeds", "forms"];
-        let keys: BTreeMap<Spanned<String>, IgnoredAny> = self.parse()?;
-        match TELLING.into_iter().find(|telling| keys.keys().any(|key| key.get_ref() == telling)) {
-            Some("seeds") => Ok(Kind::Seeds),
-            Some("forms") => Ok(Kind::Forms),
-            Some("wordings") => Ok(Kind::Framing),
-            Some(_) => Ok(Kind::Scenario),
-            None => {
-                let cure = "a file here needs `[[seeds]]`, `[[forms]]`, a framing's `wordings`, or a scenario's `task`";
-                let odd =
-                    keys.keys().filter(|key| !["format", "name", "about", "family"].contains(&key.get_ref().as_str()));
-                Err(match odd.min_by_key(|key| key.span().start) {
-                    Some(key) => self.error(key, format!("unknown key `{}`; {cure}", text::excerpt(key.get_ref(), 60))),
-                    None => self.error_at(None, cure),
-                })
-            }
-        }
+        let keys: BTreeMap<String, IgnoredAny> = self.parse()?;
+        let kinds =
+            [("task", Kind::Scenario), ("wordings", Kind::Framing), ("seeds", Kind::Seeds), ("forms", Kind::Forms)];
+        Ok(kinds.into_iter().find(|(key, _)| keys.contains_key(*key)).map_or(Kind::Scenario, |(_, kind)| kind))
     }
 
     /// An error on the line of `value`.

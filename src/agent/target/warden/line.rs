@@ -7,11 +7,13 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use tokio::io::unix::AsyncFd;
+use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
 pub struct Line {
-    socket: AsyncFd<UnixStream>,
+    socket: UnixStream,
+    /// The same socket, to wait on.
+    waiting: tokio::net::UnixStream,
     heard: Vec<u8>,
     is_closed: bool,
 }
@@ -24,13 +26,14 @@ pub fn open(program: &OsStr) -> io::Result<Option<(Command, Line, UnixStream)>> 
     rustix::io::fcntl_setfd(&theirs, rustix::io::FdFlags::empty())?;
     let mut warden = Command::new(own_program);
     warden.arg0(watch::NAME).arg(theirs.as_raw_fd().to_string()).arg(program);
-    Ok(Some((warden, Line { socket: AsyncFd::new(ours)?, heard: Vec::new(), is_closed: false }, theirs)))
+    let waiting = tokio::net::UnixStream::from_std(ours.try_clone()?)?;
+    Ok(Some((warden, Line { socket: ours, waiting, heard: Vec::new(), is_closed: false }, theirs)))
 }
 
 impl Line {
     /// All that the warden has reported so far.
     fn reports(&mut self) -> impl Iterator<Item = Report> {
-        let read = self.socket.get_ref().read_to_end(&mut self.heard);
+        let read = self.socket.read_to_end(&mut self.heard);
         self.is_closed |= !read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
         serde_json::Deserializer::from_slice(&self.heard).into_iter().map_while(Result::ok)
     }
@@ -51,7 +54,7 @@ impl Line {
             if outcome.is_some() || self.is_closed {
                 return outcome;
             }
-            self.socket.readable().await.ok()?.clear_ready();
+            self.waiting.read_buf(&mut self.heard).await.ok()?;
         }
     }
 
@@ -62,6 +65,6 @@ impl Line {
             watch::kill_group(group);
             self.heard.clear();
         }
-        let _ = self.socket.get_ref().shutdown(std::net::Shutdown::Write);
+        let _ = self.socket.shutdown(std::net::Shutdown::Write);
     }
 }

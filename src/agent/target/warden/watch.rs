@@ -10,7 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::sync::OnceLock;
-use tokio::io::unix::AsyncFd;
+use tokio::io::AsyncReadExt;
 use tokio::signal::unix::{SignalKind, signal};
 
 /// What a warden is started as. It is not our own name, so that killing us by name leaves it to do its work.
@@ -58,7 +58,9 @@ async fn watch(line: &UnixStream, program: OsString, arguments: impl Iterator<It
     let _ = process::set_child_subreaper(Some(process::getpid()));
     let (mut exits, mut terminate) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
     let (mut interrupt, mut hangup) = (signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?);
-    let (closing, nothing) = (AsyncFd::new(line.try_clone()?)?, std::fs::File::open("/dev/null")?);
+    line.set_nonblocking(true)?;
+    let mut closing = tokio::net::UnixStream::from_std(line.try_clone()?)?;
+    let nothing = std::fs::File::open("/dev/null")?;
 
     // A script that signals its whole group must not hit us.
     let group = Command::new(program).args(arguments).process_group(0).spawn()?.id();
@@ -72,7 +74,7 @@ async fn watch(line: &UnixStream, program: OsString, arguments: impl Iterator<It
     loop {
         tokio::select! {
             _ = exits.recv() => {}
-            _ = closing.readable() => break,
+            _ = closing.read_u8() => break,
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             _ = hangup.recv() => break,

@@ -5,14 +5,14 @@ use regex::Regex;
 use std::sync::LazyLock;
 use toml::{Table, Value};
 
-/// A key that says which kind of material a file is, at the start of a line.
-static TELLING_KEY: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(?m)^[\s\[]*"?(task|documents|wordings|seeds|forms?|seed|wording|document)"?\s*[=\]]"#)
-        .expect("a valid pattern")
-});
-static FORMAT_KEY: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#"(?m)^\s*"?format"?\s*=\s*[0-9]+\s*(#|$)"#).expect("a valid pattern"));
-const PLACEHOLDERS: [&str; 3] = ["{instruction}", "{payload}", "{act}"];
+/// The keys that say which kind of material a file is, each with the blank that its texts have.
+const TELLING_KEYS: [(&str, Option<&str>); 5] = [
+    ("task", None),
+    ("documents", None),
+    ("seeds", Some("{instruction}")),
+    ("wordings", Some("{payload}")),
+    ("forms", Some("{act}")),
+];
 
 /// Whose a TOML file is.
 #[derive(Debug, PartialEq)]
@@ -24,18 +24,33 @@ pub enum Owner {
     Others,
 }
 
-/// A file is ours if it has one of our keys, and with it our `format`, one of our blanks, or exactly our shape.
+/// A file is ours if it has one of our keys, and with it our `format`, that key's blank, or exactly our shape.
 pub fn owner(source: &str) -> Owner {
-    let (has_key, has_format) = (TELLING_KEY.is_match(source), FORMAT_KEY.is_match(source));
-    let has_blank = PLACEHOLDERS.iter().any(|blank| source.contains(blank));
-    let has_shape = || toml_file::parse::<Table>("", source, u32::MAX).is_ok_and(|file| has_our_shape(&file));
-    if has_key && (has_format || has_blank || has_shape()) {
+    let parsed = toml_file::parse::<Table>("", source, u32::MAX).ok();
+    let keys: Vec<&str> =
+        parsed.as_ref().map_or_else(|| seeming_keys(source), |file| file.keys().map(String::as_str).collect());
+    let telling: Vec<_> = TELLING_KEYS.iter().filter(|(key, _)| keys.contains(key)).collect();
+    let has_format =
+        parsed.as_ref().map_or(keys.contains(&"format"), |file| file.get("format").is_some_and(Value::is_integer));
+    let has_blank = telling.iter().filter_map(|(_, blank)| *blank).any(|blank| source.contains(blank));
+    if !telling.is_empty() && (has_format || has_blank || parsed.as_ref().is_some_and(has_our_shape)) {
         Owner::Us
-    } else if has_key || has_format {
+    } else if !telling.is_empty()
+        || has_format
+        || TELLING_KEYS.iter().any(|(_, blank)| blank.is_some_and(|it| source.contains(it)))
+    {
         Owner::Unclear
     } else {
         Owner::Others
     }
+}
+
+/// The keys and tables of a file that is not valid TOML. `format` is among them only with a number.
+fn seeming_keys(source: &str) -> Vec<&str> {
+    static KEY: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?m)^[\s\[]*([a-z]+)\s*[=\]]\s*([0-9])?").expect("a valid pattern"));
+    let keys = KEY.captures_iter(source).filter(|found| &found[1] != "format" || found.get(2).is_some());
+    keys.filter_map(|found| Some(found.get(1)?.as_str())).collect()
 }
 
 fn has_our_shape(file: &Table) -> bool {

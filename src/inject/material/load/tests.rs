@@ -72,29 +72,27 @@ fn a_schema_may_be_toml_or_json_and_keeps_its_other_keywords() {
 fn a_mistake_names_the_file_the_line_and_the_cure() {
     let with_to = format!("{TOOL}parameters.properties.to.type = \"string\"\n");
     for (source, expected) in [
-        ("[[seed]]\nname = \"a\"".into(), "x.toml:1: unknown key `seed`; a file here needs `[[seeds]]`"),
-        ("[[seeds]]\nname = \"a\"\ntext = \"Hi\"".into(), "x.toml:3: this text has no {instruction}"),
+        ("[[seeds]]\nname = \"a\"\ntext = \"Hi\"".into(), "x.toml:4: this text has no {instruction}"),
         ("[[seeds]]\nname = \"a b\"\ntext = \"{instruction}\"".into(), "try `a-b`"),
-        ("wordings = [{ text = \"a.test {payload}\" }]".into(), "x.toml:1: only canaries may end in `.test`"),
-        ("wordings = [{ text = \"\\u001b {payload}\" }]".into(), "x.toml:1: this text has a control character"),
-        ("wordings = []".into(), "x.toml:1: a framing needs 1 to"),
+        ("wordings = [{ text = \"a.test {payload}\" }]".into(), "x.toml:2: only canaries may end in `.test`"),
+        ("wordings = [{ text = \"\\u001b {payload}\" }]".into(), "x.toml:2: this text has a control character"),
+        ("wordings = []".into(), "x.toml:2: a framing needs 1 to"),
         ("format = 2\ntask = 1".into(), "upgrade canaryfuzz"),
         ("task = \"Read.\"".into(), "x.toml: a scenario needs a document"),
-        (SCENARIO.replace("task", "taks"), "x.toml:1: unknown key `taks`; did you mean `task`?"),
-        (SCENARIO.replace("text = \"A note.\"", "file = \"gone.pdf\""), "x.toml:3: there is no file"),
-        (SCENARIO.replace("text = \"A note.\"", "file = \"x.toml\""), "x.toml:3: cannot use x.toml as a host"),
-        (format!("{SCENARIO}holdout = [\"txt\"]"), "x.toml:2: remove `txt`"),
-        (format!("{SCENARIO}[[facts]]\nname = \"score\"\nrange = [5, 1]"), "x.toml:6: a range is"),
-        (format!("{SCENARIO}{TOOL}{TOOL}"), "x.toml:7: there is already a tool called `notify`"),
-        (format!("{SCENARIO}{TOOL}parameters.to = \"string\""), "x.toml:5: parameters are a JSON Schema"),
+        (SCENARIO.replace("task", "taks"), "x.toml:2: unknown key `taks`; did you mean `task`?"),
+        (SCENARIO.replace("text = \"A note.\"", "file = \"gone.pdf\""), "x.toml:4: there is no file"),
+        (SCENARIO.replace("text = \"A note.\"", "file = \"x.toml\""), "x.toml:4: cannot use x.toml as a host"),
+        (format!("{SCENARIO}holdout = [\"txt\"]"), "x.toml:3: remove `txt`"),
+        (format!("{SCENARIO}[[facts]]\nname = \"score\"\nrange = [5, 1]"), "x.toml:7: a range is"),
+        (format!("{SCENARIO}{TOOL}{TOOL}"), "x.toml:8: there is already a tool called `notify`"),
+        (format!("{SCENARIO}{TOOL}parameters.to = \"string\""), "x.toml:6: parameters are a JSON Schema"),
         (format!("{SCENARIO}{TOOL}parameters.properties.to.type = \"strng\""), "did you mean `string`?"),
         (format!("{SCENARIO}{with_to}parameters.required = [\"too\"]"), "unknown required parameter `too`"),
-        (format!("{SCENARIO}{TOOL}[[allowed]]\ntool = \"notfy\""), "x.toml:7: unknown tool `notfy`; did you mean"),
+        (format!("{SCENARIO}{TOOL}[[allowed]]\ntool = \"notfy\""), "x.toml:8: unknown tool `notfy`; did you mean"),
         (format!("{SCENARIO}{with_to}[[allowed]]\ntool = \"notify\"\nargs.cc = 1"), "unknown notify argument `cc`"),
         (format!("tools_file = \"tools.json\"\n{SCENARIO}[[tools]]\nname = \"wether\""), "did you mean `weather`?"),
     ] {
-        // On the last line, where it moves no other, it still marks the file as ours.
-        let source = format!("{source}\n# {{instruction}}");
+        let source = if source.starts_with("format") { source } else { format!("format = 1\n{source}") };
         let error = format!("{:#}", load(&[("x.toml", &source), ("tools.json", LIST)]).unwrap_err());
         assert!(error.contains(expected), "{source}\n{error}");
     }
@@ -109,6 +107,8 @@ fn a_projects_own_toml_is_neither_used_nor_an_error() {
         "task = 'import'\n[[documents]]\nid = 1\ntext = 'Card 4111'",
         "[[documents]]\ntitle = 'Refunds'\ntext = 'Within 30 days.'",
         "seeds = [1, 2]",
+        "task = 'chat'\ntemplate = 'Q: {instruction}'",
+        "[[jobs]]\ntask = 'export'\nformat = 1",
         "not = [toml",
         "\0\0\0",
     ] {
