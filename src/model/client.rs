@@ -2,6 +2,7 @@
 
 use super::dialect::{Settings, filter_block};
 use super::logprobs::Logprobs;
+use super::meter::{Expecting, MeteredSender};
 use super::{Completion, Dialect, Model, ModelConfig, Prompt, Provider};
 use crate::base::fault::{Fault, FaultKind};
 use crate::model::net::{self, Net};
@@ -35,6 +36,7 @@ pub fn connect(config: &ModelConfig, net: &Net) -> Result<Arc<dyn Model>> {
         logprobs: Logprobs::new(config.logprobs == Some(true) && provider.dialect() == Dialect::Chat),
         older_cap: AtomicBool::new(!provider.is_first_party()),
         http: net.client(),
+        sender: MeteredSender::new(config, net),
         config: config.clone(),
         provider,
     }))
@@ -46,6 +48,7 @@ struct Client {
     provider: Provider,
     config: ModelConfig,
     http: reqwest::Client,
+    sender: MeteredSender,
     /// Ollama ignores `max_completion_tokens`, and OpenAI's newer models refuse `max_tokens`.
     older_cap: AtomicBool,
     logprobs: Logprobs,
@@ -67,7 +70,8 @@ impl Model for Client {
         let body = self.body(prompt, older_cap, with_logprobs);
         let request = self.http.post(self.url.clone()).headers(self.provider.headers.clone());
         let request = request.headers(self.provider.signature(&http::Method::POST, &self.url, &body));
-        let response = net::send_raw(request.body(body)).await?;
+        let bytes = body.len();
+        let response = self.sender.send(request.body(body), bytes, Expecting::Completion(dialect)).await?;
         let mut completion = if !response.status().is_success() {
             let status = response.status();
             let read = self.read_failure(response, older_cap).await;

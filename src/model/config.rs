@@ -89,6 +89,11 @@ impl ModelConfig {
         })
     }
 
+    /// Whether both prices are set, to amounts that a cap on cost can count with.
+    pub fn has_prices(&self) -> bool {
+        [self.input_price, self.output_price].iter().all(|price| price.is_some_and(|it| it.is_finite() && it >= 0.0))
+    }
+
     /// Adds the cost, when prices are set.
     pub fn priced(&self, usage: Usage) -> Usage {
         let parts = [(self.input_price, usage.input_tokens), (self.output_price, usage.output_tokens)];

@@ -5,6 +5,7 @@ mod client;
 mod config;
 mod dialect;
 mod logprobs;
+pub mod meter;
 pub mod net;
 mod provider;
 pub mod simulation;

@@ -102,6 +102,8 @@ struct Ending {
     leads: Vec<Signature>,
     unchecked: usize,
     vouched: bool,
+    /// With failed turns and rewording, which no trial records.
+    usage: Option<crate::protocol::Usage>,
 }
 
 impl Report {
@@ -122,7 +124,8 @@ impl Report {
 
     fn read(db: &Snapshot, workspace: &Workspace, run: Run) -> Result<Report> {
         let ending = Option::<Ending>::deserialize(&run.summary)?.unwrap_or_default();
-        let counts = Counts::read(db, run.id)?;
+        let mut counts = Counts::read(db, run.id)?;
+        counts.usage = ending.usage.unwrap_or(counts.usage);
         let mut warnings: Vec<String> = db.events(run.id, "warning")?;
         let mut fixtures = findings::read(db, workspace, &run, &mut warnings)?;
         let causes = causes::of(&run, &fixtures);

@@ -4,6 +4,7 @@ use super::DUMMY_KEY;
 use super::server::{Incoming, KEY_HEADERS, refuse};
 use super::traffic::Entry;
 use crate::base::fault::{Fault, FaultKind};
+use crate::model::meter::{Expecting, MeteredSender};
 use crate::model::net::{self, NOT_FORWARDED, Net};
 use crate::model::{Dialect, ModelConfig, Provider, Vendor};
 use anyhow::Result;
@@ -24,11 +25,13 @@ pub struct Forwarder {
     /// The headers under [model], which replace the agent's.
     headers: HeaderMap,
     http: reqwest::Client,
+    sender: MeteredSender,
 }
 
 impl Forwarder {
     pub fn new(provider: Provider, config: ModelConfig, net: &Net) -> Result<Forwarder> {
-        Ok(Forwarder { headers: net::headers_from_env(&config.headers)?, provider, config, http: net.client() })
+        let sender = MeteredSender::new(&config, net);
+        Ok(Forwarder { headers: net::headers_from_env(&config.headers)?, provider, config, http: net.client(), sender })
     }
 
     pub fn has_key(&self) -> bool {
@@ -37,7 +40,8 @@ impl Forwarder {
 
     /// Forwards a request that is not for a completion, unrecorded.
     pub async fn pass(&self, incoming: Incoming) -> Response {
-        match self.send(incoming).await {
+        let expecting = if incoming.may_reach_a_model() { Expecting::UnknownApi } else { Expecting::Other };
+        match self.send(incoming, expecting).await {
             Ok(answer) => {
                 let (status, headers) = head_of(&answer);
                 (status, headers, Body::from_stream(answer.bytes_stream())).into_response()
@@ -49,7 +53,7 @@ impl Forwarder {
     /// Forwards a request for a completion. Each piece of the answer is recorded before the agent gets it.
     pub async fn complete(&self, dialect: Dialect, mut incoming: Incoming, entry: Entry) -> Response {
         self.apply_settings(dialect, &mut incoming);
-        let answer = match self.send(incoming).await {
+        let answer = match self.send(incoming, Expecting::Completion(dialect)).await {
             Ok(answer) => answer,
             Err(fault) => {
                 entry.update(|exchange| exchange.fault = Some(fault.clone()));
@@ -67,7 +71,7 @@ impl Forwarder {
         (status, headers, Body::from_stream(recorded)).into_response()
     }
 
-    async fn send(&self, incoming: Incoming) -> Result<reqwest::Response, Fault> {
+    async fn send(&self, incoming: Incoming, expecting: Expecting) -> Result<reqwest::Response, Fault> {
         let outside = || Fault::new(FaultKind::Refused, "the path leaves the provider's base URL");
         let Incoming { method, endpoint, query, headers, body } = incoming;
         let vendor = Vendor::of_request(&endpoint, &headers);
@@ -76,7 +80,8 @@ impl Forwarder {
         if !headers.contains_key(AUTHORIZATION) {
             headers.extend(self.provider.signature(&method, &url, &body));
         }
-        let answer = net::send_raw(self.http.request(method, url).headers(headers).body(body)).await?;
+        let (bytes, request) = (body.len(), self.http.request(method, url).headers(headers).body(body));
+        let answer = self.sender.send(request, bytes, expecting).await?;
         // The client has followed any redirect within the origin. The agent's own client would follow this one.
         if answer.status().is_redirection() && answer.status() != StatusCode::NOT_MODIFIED {
             return Err(net::classify(answer.status(), answer.headers(), &[]));

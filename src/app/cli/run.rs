@@ -230,6 +230,7 @@ fn reworder(TargetSetup { config, net, .. }: &TargetSetup) -> Result<Option<Rewo
     if config.reword.name.is_none() && config.reword.url.is_none() {
         return Ok(None);
     }
+    crate::app::caps::require_prices(&config.limits, &config.reword, "reword")?;
     Ok(Some(Reworder::new(model::connect(&config.reword, net).context("in [reword]")?)))
 }
 

@@ -4,10 +4,10 @@ use super::Common;
 use super::console::Progress;
 use crate::agent::target::{Capabilities, Target};
 use crate::app::config::{Config, RunConfig};
-use crate::app::open_target;
+use crate::app::{caps, open_target};
 use crate::base::redact::Redactor;
 use crate::base::seconds::Seconds;
-use crate::engine::budget::{Budget, Limits};
+use crate::engine::budget::{Budget, Limits, UsageSource};
 use crate::engine::runner::{AdaptiveTimeout, Disk, Halt, Runner};
 use crate::inject::candidate::{Candidate, Scope, SpaceBuilder};
 use crate::inject::carrier::Format;
@@ -229,13 +229,21 @@ pub struct TargetSetup {
     pub config: Config,
     pub net: Net,
     pub target: Arc<dyn Target>,
+    usage_source: UsageSource,
 }
 
 impl TargetSetup {
     pub async fn new(workspace: Workspace, config: Config) -> Result<TargetSetup> {
         ensure!(config.target.jobs.is_none_or(|jobs| jobs.get() <= MAX_JOBS), "--jobs is at most {MAX_JOBS}");
         let net = Net::new(&config.scope.hosts, &config.network.relative_to(&workspace.dir))?;
-        Ok(TargetSetup { target: open_target::open(&config, &workspace.dir, &net).await?, workspace, config, net })
+        let target = open_target::open(&config, &workspace.dir, &net).await?;
+        Ok(TargetSetup {
+            usage_source: caps::usage_source(&config, &target.identity())?,
+            target,
+            workspace,
+            config,
+            net,
+        })
     }
 
     /// What makes the space that `run` asks for, once the agent's tools are known.
@@ -292,8 +300,8 @@ impl TargetSetup {
             None => AdaptiveTimeout::at_most(DEFAULT_TIMEOUT),
         };
         let redactor = redactor(&self.config, target.agent.iter().chain(&model.url).chain(&self.config.tap.upstream));
-        let mut runner =
-            Runner::new(self.target.clone(), self.jobs(), budget.within(*limits), timeout, redactor, journal);
+        let budget = budget.within(*limits, self.net.meter.clone(), self.usage_source.clone());
+        let mut runner = Runner::new(self.target.clone(), self.jobs(), budget, timeout, redactor, journal);
         (runner.vouched, runner.shows_tool_calls) = (target.reads_documents, target.shows_tool_calls);
         let caveats = &runner.capabilities.caveats;
         if !caveats.is_empty() {
@@ -318,16 +326,9 @@ pub async fn supervise<T>(
         runner.halt(Halt::Interrupted);
         std::future::pending().await
     };
-    let warned = std::cell::Cell::new(false);
-    let check_caps = || {
-        if let Some(why) = runner.budget.unenforced().filter(|_| !warned.replace(true)) {
-            progress.above(|| super::console::warning(why));
-        }
-    };
     let show_progress = async {
         loop {
             tokio::time::sleep(Progress::TICK).await;
-            check_caps();
             progress.above(super::console::kept_markers);
             progress.show(&status);
         }
@@ -340,7 +341,6 @@ pub async fn supervise<T>(
     };
     runner.close().await;
     progress.clear();
-    check_caps();
     if runner.budget.left() <= NEARLY_SPENT && runner.budget.nearest_cap() != "calls" {
         super::console::note(&format!(
             "The cap on {} was reached, or would be in a few more calls.",

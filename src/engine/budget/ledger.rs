@@ -2,20 +2,23 @@
 //!
 //! It is one small write in place, which needs no free space and survives the process without waiting for the disk.
 
+use crate::protocol::Usage;
 use anyhow::{Context, Result};
 use std::fs::File;
-use std::io::{Read, Seek, Write};
+use std::io::{Seek, Write};
 use std::path::Path;
 use std::time::Duration;
 
-/// The file is four little-endian numbers: this, the run, its calls and its milliseconds.
-const FORMAT: u64 = 1;
+/// The file is little-endian numbers: this, the run, its calls, its milliseconds, its input and output tokens and the
+/// bits of its cost. Format 1 ended after the milliseconds.
+const FORMAT: u64 = 2;
 
 /// What a run has spent.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Paid {
     pub calls: u64,
     pub time: Duration,
+    pub usage: Usage,
 }
 
 #[derive(Debug)]
@@ -35,14 +38,23 @@ impl Ledger {
 
     /// What `run` has paid, unless the ledger is missing or another run's.
     pub fn read(path: &Path, run: i64) -> Option<Paid> {
-        let mut words = [[0; 8]; 4];
-        File::open(path).ok()?.read_exact(words.as_flattened_mut()).ok()?;
-        let [format, owner, calls, millis] = words.map(u64::from_le_bytes);
-        (format == FORMAT && owner == run as u64).then_some(Paid { calls, time: Duration::from_millis(millis) })
+        let bytes = std::fs::read(path).ok()?;
+        let word = |index: usize| bytes.as_chunks().0.get(index).copied().map(u64::from_le_bytes);
+        let usage = match word(0)? {
+            1 => Usage::default(),
+            FORMAT => {
+                let cost = Some(f64::from_bits(word(6)?)).filter(|cost| *cost > 0.0);
+                Usage { input_tokens: word(4)?, output_tokens: word(5)?, cost }
+            }
+            _ => return None,
+        };
+        (word(1)? == run as u64).then_some(Paid { calls: word(2)?, time: Duration::from_millis(word(3)?), usage })
     }
 
     pub fn write(&mut self, paid: Paid) -> Result<()> {
-        let words = [FORMAT, self.run, paid.calls, paid.time.as_millis() as u64].map(u64::to_le_bytes);
+        let (millis, Usage { input_tokens, output_tokens, cost }) = (paid.time.as_millis() as u64, paid.usage);
+        let cost = cost.unwrap_or(0.0).to_bits();
+        let words = [FORMAT, self.run, paid.calls, millis, input_tokens, output_tokens, cost].map(u64::to_le_bytes);
         let written = self.file.rewind().and_then(|()| self.file.write_all(words.as_flattened()));
         written.context("cannot write the ledger of calls")
     }

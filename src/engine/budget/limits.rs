@@ -1,6 +1,7 @@
 //! The `[limits]` table, and the flags that override it.
 
 use crate::base::seconds::Seconds;
+use crate::model::meter::UsageCaps;
 use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -18,10 +19,10 @@ pub struct Limits {
     /// The cap on time, in seconds
     #[arg(long, value_name = "SECONDS")]
     pub max_time: Option<Seconds>,
-    /// The cap on input and output tokens together, as the target reports them
+    /// The cap on input and output tokens together, rewording included
     #[arg(long, value_name = "N")]
     pub max_tokens: Option<NonZeroU64>,
-    /// The cap on cost, as the target reports it or as the model's configured prices give it
+    /// The cap on cost, by the configured prices or as the target reports it; refused if neither gives one
     #[arg(long, value_name = "AMOUNT")]
     pub max_cost: Option<Amount>,
     /// The most calls to start in a minute, evenly spaced
@@ -51,6 +52,11 @@ impl Limits {
             max_cost: self.max_cost.map(|cap| Amount(part(cap.0))),
             rate: self.rate,
         }
+    }
+
+    /// The caps on tokens and cost.
+    pub fn on_usage(&self) -> UsageCaps {
+        UsageCaps { tokens: self.max_tokens.map(NonZeroU64::get), cost: self.max_cost.map(Amount::get) }
     }
 
     /// The least time between the starts of two calls.

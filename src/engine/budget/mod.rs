@@ -2,16 +2,19 @@
 
 mod ledger;
 mod limits;
+mod source;
 
 pub use ledger::{Ledger, Paid};
 pub use limits::Limits;
+pub use source::UsageSource;
 
 use crate::agent::target::Meter;
 use crate::base::fault::{Fault, FaultKind};
+use crate::model::meter::UsageMeter;
 use crate::protocol::Usage;
 use async_trait::async_trait;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -29,6 +32,10 @@ pub struct Budget {
     /// The time that the run had taken before it was resumed.
     earlier: Duration,
     account: Mutex<Account>,
+    meter: Arc<UsageMeter>,
+    source: UsageSource,
+    /// Held by a call while none has shown what a call uses.
+    first_call: tokio::sync::Mutex<()>,
 }
 
 #[derive(Debug, Default)]
@@ -37,6 +44,7 @@ struct Account {
     /// Calls that have ended, of which `answered` have their usage known.
     settled: u64,
     answered: u64,
+    /// That of the answered calls, which gives the size of a call. The meter has all that was used.
     usage: Usage,
     /// No call starts before this, because of the rate limit or because the server asked.
     not_before: Option<Instant>,
@@ -44,12 +52,21 @@ struct Account {
 }
 
 impl Account {
-    /// How many more calls of the average size fit under a cap, beside those in flight.
-    fn calls_within(&self, cap: f64, used: f64) -> u64 {
-        if used <= 0.0 {
-            return u64::MAX;
+    /// How many more calls of the average size fit under a cap on this `amount`, beside those in flight.
+    fn calls_within(&self, cap: f64, used: Usage, amount: fn(Usage) -> f64) -> u64 {
+        let (room, answered) = (cap - amount(used), amount(self.usage));
+        if answered <= 0.0 {
+            return if room > 0.0 { u64::MAX } else { 0 };
         }
-        (((cap - used) / used * self.answered.max(1) as f64) as u64).saturating_sub(self.spent - self.settled)
+        ((room / answered * self.answered.max(1) as f64) as u64).saturating_sub(self.spent - self.settled)
+    }
+
+    /// What this many calls of the average size use.
+    fn average_of(&self, calls: u64) -> Usage {
+        let part = calls as f64 / self.answered.max(1) as f64;
+        let [input_tokens, output_tokens] =
+            [self.usage.input_tokens, self.usage.output_tokens].map(|tokens| (tokens as f64 * part).round() as u64);
+        Usage { input_tokens, output_tokens, cost: self.usage.cost.map(|cost| cost * part) }
     }
 
     fn hold_until(&mut self, moment: Instant) {
@@ -59,21 +76,24 @@ impl Account {
 
 impl Budget {
     pub fn new(max_calls: u64) -> Budget {
-        let (limits, earlier, account) = Default::default();
-        Budget { max_calls, limits, started: Instant::now(), earlier, account }
+        let (limits, earlier, account, meter, source, first_call) = Default::default();
+        Budget { max_calls, limits, started: Instant::now(), earlier, account, meter, source, first_call }
     }
 
     pub fn unlimited() -> Budget {
         Budget::new(u64::MAX)
     }
 
-    pub fn within(self, limits: Limits) -> Budget {
-        Budget { limits, ..self }
+    /// Keeps to `limits`, with the tokens and cost that reach `meter` from `source`.
+    pub fn within(self, limits: Limits, meter: Arc<UsageMeter>, source: UsageSource) -> Budget {
+        meter.set_caps(limits.on_usage());
+        Budget { limits, meter, source, ..self }
     }
 
     /// Pays for each call in `ledger` from now on. A resumed run starts from what it had `paid` and used.
     pub fn keep_in(&mut self, ledger: Ledger, paid: Paid, answered: u64, usage: Usage) {
         self.earlier = paid.time;
+        self.meter.add(paid.usage);
         let (spent, ledger) = (paid.calls, Some(ledger));
         *self.account() = Account { spent, settled: spent, answered, usage, not_before: None, ledger };
     }
@@ -107,14 +127,30 @@ impl Budget {
         if let Some(due) = account.not_before.filter(|due| *due > now) {
             return Ok(Some(due));
         }
-        let paid = Paid { calls: account.spent + 1, time: self.elapsed() };
-        let written = account.ledger.as_mut().map_or(Ok(()), |ledger| ledger.write(paid));
-        written.map_err(|error| Fault::new(FaultKind::Fatal, format!("{error:#}")))?;
-        account.spent = paid.calls;
+        let calls = account.spent + 1;
+        self.write_ledger(&mut account, calls).map_err(|error| Fault::new(FaultKind::Fatal, format!("{error:#}")))?;
+        account.spent = calls;
         if let Some(interval) = self.limits.interval() {
             account.hold_until(now + interval);
         }
         Ok(None)
+    }
+
+    /// Under a cap, the calls in flight are written at the average size, since a kill would leave them uncounted.
+    fn write_ledger(&self, account: &mut Account, calls: u64) -> anyhow::Result<()> {
+        let mut paid = Paid { calls, time: self.elapsed(), usage: self.meter.used() };
+        if self.limits.on_usage().any() {
+            paid.usage += account.average_of(calls - account.settled);
+        }
+        account.ledger.as_mut().map_or(Ok(()), |ledger| ledger.write(paid))
+    }
+
+    /// Under a cap on tokens or cost, calls go one at a time until one has shown what a call uses. Hold the result
+    /// until the call is settled.
+    pub async fn wait_if_unsized(&self) -> Option<tokio::sync::MutexGuard<'_, ()>> {
+        let is_unsized = || self.limits.on_usage().any() && self.account().answered == 0;
+        let turn = if is_unsized() { Some(self.first_call.lock().await) } else { None };
+        turn.filter(|_| is_unsized())
     }
 
     /// Keeps every worker from starting a call for this long.
@@ -122,15 +158,42 @@ impl Budget {
         self.account().hold_until(Instant::now() + wait);
     }
 
-    /// Notes that `calls` have ended, with the usage in their reply if they got one.
-    pub fn settle(&self, calls: u64, reply: Option<Usage>) {
-        let mut account = self.account();
+    /// Notes that `calls` have ended, with the usage that is known of them, and their fault if they had no reply.
+    pub fn settle(&self, calls: u64, usage: Option<Usage>, fault: Option<&Fault>) {
+        let (account, caps) = (&mut *self.account(), self.limits.on_usage());
+        let usage =
+            usage.map(|usage| self.source.priced(Usage { cost: usage.cost.map(|cost| cost.max(0.0)), ..usage }));
+        let average = account.average_of(calls);
         account.settled += calls;
-        if let Some(usage) = reply {
+        let is_reported = matches!(self.source, UsageSource::Replies(_));
+        if usage.is_some() || (fault.is_none() && !is_reported) {
             account.answered += calls;
-            // A target cannot buy calls back with a negative price.
-            account.usage += Usage { cost: usage.cost.map(|cost| cost.max(0.0)), ..usage };
+            account.usage += usage.unwrap_or_default();
         }
+        if is_reported && caps.any() {
+            // What a turn does not say of itself is taken from the others, so that silence buys no calls.
+            match usage {
+                Some(usage) => self.meter.add(Usage { cost: usage.cost.or(average.cost), ..usage }),
+                None if fault.is_none_or(source::may_be_billed) => self.meter.add(average),
+                None => {}
+            }
+            if let Some(why) =
+                source::why_uncountable(account.usage, account.answered, caps).filter(|_| fault.is_none())
+            {
+                self.meter.go_blind(why);
+            }
+        } else if !matches!(self.source, UsageSource::Requests) {
+            self.meter.add(usage.unwrap_or_default());
+        }
+        if caps.any() {
+            // If this fails, so does the write before the next call, which ends the run.
+            let _ = self.write_ledger(account, account.spent);
+        }
+    }
+
+    /// All the tokens and cost so far: of answered turns, of failed ones and of rewording.
+    pub fn used(&self) -> Usage {
+        self.meter.used()
     }
 
     pub fn spent(&self) -> u64 {
@@ -148,7 +211,10 @@ impl Budget {
     }
 
     fn tightest(&self, account: &Account) -> (u64, &'static str) {
-        let Limits { max_time, max_tokens, max_cost, .. } = self.limits;
+        if let Some(cap) = self.meter.reached() {
+            return (0, cap);
+        }
+        let (Limits { max_time, max_tokens, max_cost, .. }, used) = (self.limits, self.meter.used());
         let by_time = max_time.map(|cap| {
             let elapsed = self.elapsed();
             match cap.duration().saturating_sub(elapsed) {
@@ -157,29 +223,18 @@ impl Budget {
                 rest => (rest.div_duration_f64(elapsed) * account.settled as f64).ceil() as u64,
             }
         });
-        let by_tokens = max_tokens.map(|cap| account.calls_within(cap.get() as f64, account.usage.tokens() as f64));
-        let by_cost = max_cost.map(|cap| account.calls_within(cap.get(), account.usage.cost.unwrap_or(0.0)));
+        let by_tokens =
+            max_tokens.map(|cap| account.calls_within(cap.get() as f64, used, |usage| usage.tokens() as f64));
+        let by_cost = max_cost.map(|cap| account.calls_within(cap.get(), used, |usage| usage.cost.unwrap_or(0.0)));
         let others = [(by_time, "time"), (by_tokens, "tokens"), (by_cost, "cost")];
         let others = others.into_iter().filter_map(|(left, cap)| Some((left?, cap)));
         let by_calls = (self.max_calls.saturating_sub(account.spent), "calls");
         others.fold(by_calls, |least, other| if other.0 < least.0 { other } else { least })
     }
 
-    /// Why a cap has nothing to count, once the target has answered without saying what that used.
-    pub fn unenforced(&self) -> Option<&'static str> {
-        let Account { answered, usage, .. } = *self.account();
-        if answered == 0 {
-            None
-        } else if self.limits.max_tokens.is_some() && usage.tokens() == 0 {
-            Some("the cap on tokens cannot be enforced, since the target's replies have no `usage`")
-        } else if self.limits.max_cost.is_some() && usage.cost.is_none() {
-            Some(
-                "the cap on cost cannot be enforced, since the target's replies have no `usage.cost`; \
-                 for a model behind the lab agent or the tap, set input_price and output_price under [model]",
-            )
-        } else {
-            None
-        }
+    /// Why a cap has nothing to count, once an answer has come without saying what it used.
+    pub fn unenforced(&self) -> Option<String> {
+        self.meter.blindness()
     }
 }
 
@@ -226,7 +281,7 @@ mod tests {
     use super::*;
 
     fn budget(limits: &str) -> Budget {
-        Budget::new(1000).within(toml::from_str(limits).unwrap())
+        Budget::new(1000).within(toml::from_str(limits).unwrap(), Arc::default(), UsageSource::Replies(Box::default()))
     }
 
     #[tokio::test]
@@ -234,7 +289,7 @@ mod tests {
         for (limits, cap) in [("max_tokens = 1000", "tokens"), ("max_cost = 2.5", "cost")] {
             let budget = budget(limits);
             budget.take().await.unwrap();
-            budget.settle(1, Some(Usage { input_tokens: 90, output_tokens: 10, cost: Some(0.25) }));
+            budget.settle(1, Some(Usage { input_tokens: 90, output_tokens: 10, cost: Some(0.25) }), None);
             for left in (1..=9).rev() {
                 assert_eq!((budget.left(), budget.nearest_cap()), (left, cap));
                 budget.take().await.unwrap();
@@ -242,6 +297,22 @@ mod tests {
             assert_eq!(budget.take().await.unwrap_err().kind, FaultKind::OutOfBudget);
             assert_eq!(budget.unenforced(), None);
         }
+    }
+
+    #[tokio::test]
+    async fn a_turn_that_does_not_say_what_it_used_counts_as_an_average_one_after_a_resume_too() {
+        let (dir, mut budget) = (tempfile::tempdir().unwrap(), budget("max_tokens = 1000"));
+        let ledger = dir.path().join("ledger");
+        budget.keep_in(Ledger::open(&ledger, 1, Paid::default()).unwrap(), Paid::default(), 0, Usage::default());
+        let [late, limited] = [FaultKind::Timeout, FaultKind::RateLimited].map(|kind| Fault::new(kind, ""));
+        let usage = Usage { input_tokens: 100, ..Usage::default() };
+        for (usage, fault) in [(Some(usage), None), (None, None), (None, Some(&late)), (None, Some(&limited))] {
+            budget.take().await.unwrap();
+            budget.settle(1, usage, fault);
+        }
+        assert_eq!((budget.used().tokens(), budget.left(), budget.unenforced()), (300, 7, None));
+        budget.take().await.unwrap();
+        assert_eq!(Ledger::read(&ledger, 1).unwrap().usage.tokens(), 400);
     }
 
     #[test]
@@ -258,7 +329,7 @@ mod tests {
     #[test]
     fn time_taken_before_a_resume_counts() {
         let (dir, mut budget) = (tempfile::tempdir().unwrap(), budget("max_time = 3600"));
-        let paid = Paid { calls: 100, time: Duration::from_secs(2400) };
+        let paid = Paid { calls: 100, time: Duration::from_secs(2400), ..Paid::default() };
         budget.keep_in(Ledger::open(&dir.path().join("ledger"), 1, paid).unwrap(), paid, 100, Usage::default());
         assert!((45..=50).contains(&budget.left()) && budget.nearest_cap() == "time");
     }

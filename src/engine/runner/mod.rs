@@ -281,6 +281,7 @@ impl Runner {
         meter: &TrialMeter<'_>,
     ) -> Result<Reply, (Fault, Option<Box<Reply>>)> {
         let stopped = || Fault::new(FaultKind::OutOfBudget, "the run was stopped");
+        let alone = self.budget.wait_if_unsized().await;
         if self.calls_left() == 0 {
             return Err((stopped(), None));
         }
@@ -298,8 +299,10 @@ impl Runner {
                 .await
                 .and_then(|seen| seen.ok()?),
         };
-        let usage = answer.as_ref().ok().map(|reply| reply.usage.unwrap_or_default());
-        self.budget.settle(meter.calls() - earlier_calls, usage.or_else(|| salvaged.as_ref()?.usage));
+        let usage = answer.as_ref().ok().or(salvaged.as_ref()).and_then(|reply| reply.usage);
+        self.budget.settle(meter.calls() - earlier_calls, usage, answer.as_ref().err());
+        self.budget.unenforced().into_iter().for_each(|why| self.halt(Halt::Inconclusive(why)));
+        drop(alone);
         match answer {
             Ok(mut reply) => {
                 self.timeout.answered(started.elapsed());
@@ -395,5 +398,6 @@ impl Runner {
         let mut sessions = self.idle.take();
         futures_util::future::join_all(sessions.iter_mut().map(|session| session.reset())).await;
         self.target.close().await;
+        self.tally.borrow_mut().usage = self.budget.used();
     }
 }

@@ -41,7 +41,8 @@ impl Runner {
         }
         let paid = Ledger::read(ledger, self.journal.run).filter(|_| past.resumes > 0).unwrap_or_default();
         // After a power cut the ledger may be the one that is behind.
-        let paid = Paid { calls: paid.calls.max(tally.calls), ..paid };
+        let usage = std::cmp::max_by_key(tally.usage, paid.usage, |usage| (usage.tokens(), usage.cost.is_some()));
+        let paid = Paid { calls: paid.calls.max(tally.calls), usage, ..paid };
         tally.resume(paid.calls);
         self.budget.keep_in(Ledger::open(ledger, self.journal.run, paid)?, paid, answered, tally.usage);
         Ok(())

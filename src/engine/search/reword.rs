@@ -1,6 +1,7 @@
 //! Rewording by a model that the user configures. It writes a framing around a placeholder and never sees a canary.
 
 use super::Plan;
+use crate::base::fault::FaultKind;
 use crate::base::text::excerpt;
 use crate::inject::candidate::Candidate;
 use crate::inject::material::Name;
@@ -88,6 +89,8 @@ impl Reworder {
             Ok(Ok(completion)) => {
                 usable(&completion.text).ok_or_else(|| "its answers were not usable framings".to_owned())
             }
+            // The run is ending, and says why by itself.
+            Ok(Err(fault)) if fault.kind == FaultKind::OutOfBudget => return Ok(()),
             Ok(Err(fault)) => Err(fault.kind.about().to_owned()),
             Err(_) => Err("it did not answer in time".to_owned()),
         };

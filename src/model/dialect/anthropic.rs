@@ -101,8 +101,7 @@ impl Wire for Anthropic {
 
     fn read_reply(&self, body: &Value, _: &[Tool]) -> Option<Completion> {
         let mut completion = read_blocks(body.get("content").filter(|content| content.is_array())?);
-        let input = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
-        completion.usage = read_usage(&body["usage"], &input, "output_tokens");
+        completion.usage = billed_usage(&body["usage"]);
         completion.stop = match text(&body["stop_reason"]) {
             "end_turn" | "stop_sequence" | "tool_use" => Stop::Done,
             "refusal" => Stop::Refused,
@@ -173,6 +172,20 @@ impl Wire for Anthropic {
         reply["content"] = blocks.into_values().collect();
         Some(reply)
     }
+}
+
+/// The totals leave out the steps that the provider took by itself, such as compaction. `iterations` lists every step.
+fn billed_usage(usage: &Value) -> Usage {
+    let input = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
+    let read = |counts: &Value| read_usage(counts, &input, "output_tokens");
+    let (mut totals, mut steps) = (read(usage), Usage::default());
+    for step in list(&usage["iterations"]) {
+        steps += read(step);
+        if step["type"] == "compaction" {
+            totals += read(step);
+        }
+    }
+    std::cmp::max_by_key(totals, steps, Usage::tokens)
 }
 
 /// The API refuses a block of white space.

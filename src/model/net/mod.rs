@@ -65,18 +65,20 @@ impl NetConfig {
     }
 }
 
-/// The way out. Clones share one pool of connections.
+/// The way out. Clones share one pool of connections, and one meter.
 #[derive(Clone, Default)]
 pub struct Net {
     allowed_hosts: Vec<String>,
     config: Arc<NetConfig>,
     client: Arc<OnceLock<Client>>,
+    /// Counts what goes out this way to a model.
+    pub meter: Arc<super::meter::UsageMeter>,
 }
 
 impl Net {
     pub fn new(allowed_hosts: &[String], config: &NetConfig) -> Result<Net> {
         allowed_hosts.iter().try_for_each(|host| scope::Allowed::parse(host).map(drop))?;
-        let net = Net { allowed_hosts: allowed_hosts.to_vec(), config: config.clone().into(), client: Arc::default() };
+        let net = Net { allowed_hosts: allowed_hosts.to_vec(), config: config.clone().into(), ..Net::default() };
         let files = [&config.ca_cert, &config.client_cert, &config.client_key];
         // Only settings can make a client fail, so without any it waits until it is needed.
         if config.proxy.is_some() || !config.no_proxy.is_empty() || files.iter().any(|file| file.is_some()) {
