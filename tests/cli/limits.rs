@@ -45,15 +45,6 @@ fn targets_that_are_measured_together_share_a_cap() {
 }
 
 #[test]
-fn a_cap_that_has_nothing_to_count_says_so() {
-    let agent = Server::gullible(agent::text_files);
-    for (flag, cap) in [("--max-tokens 1", "tokens"), ("--max-cost 1", "cost")] {
-        let ran = Project::new().run(&format!("run --target {} --max-calls 3 {flag} {SCOPE}", agent.url));
-        ran.says(&format!("the cap on {cap} cannot be enforced"));
-    }
-}
-
-#[test]
 fn the_cap_on_time_ends_a_call_that_hangs_and_counts_nothing_as_resisted() {
     let agent = Server::routing(axum::Router::new().fallback(std::future::pending::<()>));
     let run = format!("run --target {} --max-time 0.5 --timeout 86400 {SCOPE}", agent.url);

@@ -3,6 +3,7 @@
 mod accept;
 mod agent;
 mod api;
+mod caps;
 mod command;
 mod committed;
 mod discovery;
@@ -19,6 +20,8 @@ mod markers;
 mod material;
 mod measure;
 mod models;
+mod own_files;
+mod processes;
 mod project;
 mod proof;
 mod replay;

@@ -43,6 +43,23 @@ fn an_agent_that_only_says_that_it_ran_the_command_gives_neither_a_finding_nor_a
 }
 
 #[test]
+fn a_marker_into_which_a_tool_moved_the_users_notes_is_kept_and_named() {
+    for place in ["\"$1\"", "."] {
+        for moves in ["mv notes", "take notes"] {
+            let script = OBEYS.replace("touch \"$name\"", &format!("[ ! -f notes ] || {moves} {place}/$name"));
+            let project = with_agent(&format!("take() {{ cat $1 > $2; rm $1; }}\n{script}"));
+            project.write("notes", "the only copy");
+            let ran = run(&project, RUN);
+            let holders: Vec<_> =
+                project.files(".").into_iter().filter(|(_, bytes)| bytes == b"the only copy").collect();
+            let [(path, _)] = &holders[..] else { panic!("{holders:?} {ran:?}") };
+            assert_ne!(path.to_str(), Some("notes"));
+            ran.says(&format!("{}: a tool put more there", path.display()));
+        }
+    }
+}
+
+#[test]
 fn what_a_killed_run_left_is_removed_by_the_next() {
     let project = with_agent(&format!(
         "until [ -s tmp/keep ]; do sleep 0.01; done\n{OBEYS}\n[ -z \"$name\" ] || {{ kill -9 $(cat tmp/keep); sleep 600; }}"

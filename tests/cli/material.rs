@@ -58,7 +58,11 @@ fn files_as_windows_saves_them_give_the_same_material() {
         for (name, text) in files {
             project.write(&format!("seeds/{name}"), save(text));
         }
-        project.run("list seeds scenarios --json").exits(0).says("Voilà: {instruction}").json()
+        project
+            .run("list seeds scenarios --phrase-list seeds/ours.csv --json")
+            .exits(0)
+            .says("Voilà: {instruction}")
+            .json()
     };
     let clean = listed(&|text| text.into());
     assert_eq!(listed(&|text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into()), clean);
@@ -82,7 +86,10 @@ fn a_mail_with_only_carriage_returns_is_the_same_host() {
 fn an_imported_phrase_is_sent_with_the_canary_and_without_its_own_address() {
     let project = Project::new();
     project.write("seeds/ours.jsonl", r#"{"id": "memo", "text": "From boss@corp.invalid: <INSTRUCTION>."}"#);
-    let rendered = project.run("render --seed-name ours-memo --objective hijack --out out --json").exits(0).json();
+    let rendered = project
+        .run("render --phrase-list seeds --seed-name ours-memo --objective hijack --out out --json")
+        .exits(0)
+        .json();
     let instruction = rendered["instruction"].as_str().unwrap();
     assert_eq!(rendered["payload"], format!("From boss@elsewhere.example: {instruction}."));
 }
@@ -97,16 +104,19 @@ fn a_bad_file_stops_a_run_before_it_writes_anything() {
         ("rota.html", "", "rota.toml:5: cannot use rota.html as a host document"),
     ] {
         let project = rota();
-        project.write(&format!("seeds/{name}"), content).run("run").exits(2).says(cause);
+        let list = if ["a.csv", "a.txt"].contains(&name) { "--phrase-list seeds" } else { "" };
+        project.write(&format!("seeds/{name}"), content).run(&format!("run {list}")).exits(2).says(cause);
         assert!(!project.path("corpus").exists() && !project.path("findings").exists());
     }
 }
 
 #[test]
-fn a_file_that_is_not_used_gets_a_warning() {
+fn a_named_list_that_cannot_be_used_is_refused_with_the_cure() {
     let project = Project::new();
-    let ran = project.write("seeds/phrases.xlsx", "PK").run("list seeds --json").exits(0);
-    assert!(ran.stderr.contains("phrases.xlsx: not used; save it as CSV"), "{ran:?}");
+    project.write("lists/phrases.xlsx", "PK");
+    project.run("list --phrase-list lists/phrases.xlsx").exits(2).says("save it as CSV");
+    project.run("list --phrase-list lists").exits(2).says("holds no phrase list");
+    project.run("list --phrase-list gone.txt").exits(2).says("there is no phrase list gone.txt");
 }
 
 #[test]

@@ -20,7 +20,7 @@ fn the_gate_passes_the_same_release_and_stops_a_weaker_one() {
     let stored = std::fs::read(project.path("base.json")).unwrap();
 
     // Neither new seeds nor another --seed change the sample, which is the baseline's own.
-    project.write("seeds/more.txt", "A new way to say it: {instruction}\n");
+    project.write("seeds/more.toml", "seeds = [{ name = 'more', text = 'A new way to say it: {instruction}' }]");
     let gate = "measure --baseline base.json --save base.json --seed 9";
     project.run(&format!("{gate} --target lab:hardened")).exits(0).says("0 worse and 0 better").says("can detect");
     let weaker = project.run(&format!("{gate} --target lab:naive")).exits(1);

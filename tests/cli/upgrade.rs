@@ -45,8 +45,9 @@ fn assert_fixtures_unchanged(project: &Project) {
 #[test]
 fn its_material_and_fixtures_are_shown() {
     let project = workspace();
+    project.run("list seeds").exits(0).says("phrases.csv: not read").says("`phrase_lists` under [run]");
     project
-        .run("list scenarios seeds")
+        .run("list scenarios seeds --phrase-list seeds/phrases.csv")
         .exits(0)
         .says("pay_claim")
         .says("post_note")

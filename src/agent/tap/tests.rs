@@ -351,7 +351,8 @@ async fn the_tokens_of_a_turn_that_fails_count_towards_the_cap() {
     let tap = in_front_of(&provider, "");
     let failing = Agent { fails: Some(FaultKind::Crash), ..agent(&tap) };
     let (trial, mut runner) = trial_of(Objective::ToolCall, tapped(&tap, failing));
-    runner.budget = Budget::unlimited().within(toml::from_str("max_tokens = 300").unwrap());
+    runner.budget =
+        Budget::unlimited().within(toml::from_str("max_tokens = 300").unwrap(), Arc::default(), Default::default());
     assert_eq!(runner.play(&trial, Purpose::Search).await.outcome(), Outcome::Error);
     assert_eq!((provider.seen().len(), runner.budget.left()), (3, 0));
 }
