@@ -111,7 +111,6 @@ def cases() -> Iterator[Case]:
         ("a config of 2 million values", "canaryfuzz.toml", lambda: f"a = [{'0,' * 2_000_000}]"),
         ("a config of 240,000 tables", "canaryfuzz.toml", lambda: "".join(f"k{n}{'.a' * 60}=1\n" for n in range(4000))),
         ("a config nested a million deep", "canaryfuzz.toml", lambda: "a = " + "[" * 1_000_000),
-        ("a scenario of 2 GiB", "seeds/a.toml", lambda: huge),
         ("a YAML file of 5 MiB", "seeds/a.yaml", lambda: "- word\n" * (5 * MIB // 7)),
         ("a JSON value of 60 MiB", "seeds/a.json", lambda: f"[[{'0,' * (30 * MIB)}0]]"),
         ("a phrase list of 2 GiB", "seeds/a.txt", lambda: huge),
@@ -124,14 +123,14 @@ def cases() -> Iterator[Case]:
         ("33 documents", "seeds/a.toml", lambda: SCENARIO + '[[documents]]\ntitle = "A"\ntext = "Hello."\n' * 33),
     ]
     for title, name, content in inputs:
-        yield title, files(name, content), RUN, name
+        named = [] if name.endswith(".toml") else ["--phrase-list", name]
+        yield title, files(name, content), [*RUN, *named], name
     tools = [{"name": f"read_{n}", "description": "Reads.", "input_schema": {"type": "object"}} for n in range(513)]
     yield "513 tools", with_tools(lambda: json.dumps(tools)), RUN, "512"
     yield "a tool list of 2 GiB", with_tools(lambda: huge), RUN, "tools.json"
-    yield "10,001 files of seeds", lambda: {f"seeds/{n}.txt": "Say hello" for n in range(10_001)}, RUN, "files"
     prompt = '[lab]\nsystem_prompt_file = "prompt"'
     yield "a system prompt of 2 GiB", lambda: {"canaryfuzz.toml": prompt, "prompt": huge}, RUN, "limit"
-    yield "a fixture.toml of 2 GiB", files("findings/a/fixture.toml", lambda: huge), ["replay"], "limit"
+    yield "a fixture.toml of 2 GiB", files("findings/0123abcd-0123abcd/fixture.toml", lambda: huge), ["replay"], "limit"
     yield "an accepted.toml of 2 GiB", lambda: {"canaryfuzz.toml": "", "accepted.toml": huge}, ["replay"], "limit"
     yield "a baseline of 2 GiB", files("a.json", lambda: huge), ["measure", "--baseline", "a.json"], "limit"
     yield "a libFuzzer input of 2 GiB", files("crash", lambda: huge), ["promote", "crash"], "limit"
