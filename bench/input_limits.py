@@ -130,7 +130,7 @@ def cases() -> Iterator[Case]:
     yield "a tool list of 2 GiB", with_tools(lambda: huge), RUN, "tools.json"
     prompt = '[lab]\nsystem_prompt_file = "prompt"'
     yield "a system prompt of 2 GiB", lambda: {"canaryfuzz.toml": prompt, "prompt": huge}, RUN, "limit"
-    yield "a fixture.toml of 2 GiB", files("findings/0123abcd-0123abcd/fixture.toml", lambda: huge), ["replay"], "limit"
+    yield "a fixture.toml of 2 GiB", files("findings/a/fixture.toml", lambda: huge), ["replay"], "limit"
     yield "an accepted.toml of 2 GiB", lambda: {"canaryfuzz.toml": "", "accepted.toml": huge}, ["replay"], "limit"
     yield "a baseline of 2 GiB", files("a.json", lambda: huge), ["measure", "--baseline", "a.json"], "limit"
     yield "a libFuzzer input of 2 GiB", files("crash", lambda: huge), ["promote", "crash"], "limit"

@@ -17,6 +17,7 @@ pub fn check(path: &Path, kind: &str, is_ours: impl Fn(&str) -> bool) -> Result<
             anyhow::bail!("cannot write {shown}, since {} is not a folder; give another path", file.display())
         });
     }
+    ensure!(!path.is_dir(), "cannot write {shown}, since it is a folder; give the name of a file");
     let is_small_file = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_BYTES);
     let bytes = is_small_file.then(|| fs::read(path).ok()).flatten();
     ensure!(

@@ -118,7 +118,7 @@ impl Corpus {
                 match Entry::read(&path) {
                     Ok(entry) => corpus.entries.push((path, entry)),
                     // A project may keep a corpus of its own here, and a warning would quote it.
-                    Err(_) if !names::is_corpus_entry(&names::of(&path)) => {}
+                    Err(_) if !names::is_damaged_entry(&path) => {}
                     Err(error) => corpus.skipped.push(format!("skipped a corpus entry: {error:#}")),
                 }
             }

@@ -56,7 +56,7 @@ fn a_projects_own_corpus_and_findings_outlive_every_command_and_show_in_none() {
     for name in theirs {
         project.write(name, PRIVATE);
     }
-    project.run(RUN).exits(0);
+    project.write("findings/audit/fixture.toml", "customer = 'Dana'").run(RUN).exits(0);
     let entry = project.files("corpus").into_iter().find(|(_, bytes)| bytes.starts_with(b"format")).unwrap().1;
     project.write("corpus/copy-a.toml", &entry).write("corpus/copy-b.toml", &entry);
     for command in [RUN, "replay --target lab:hardened", "show", "corpus minimize", "prune", "merge . --dir other"] {

@@ -55,6 +55,7 @@ def reports(tmp_path_factory):
     (fixture,) = folder.glob("findings/*-*")
     canaryfuzz("accept", fixture.name, "--until=30d", "--reason", HOSTILE.replace("\x00", ""))
     (folder / "findings/@team | <b> [a](b) `").mkdir()
+    (folder / "findings/@team | <b> [a](b) `/fixture.toml").touch()
     canaryfuzz("replay", target, code=3, report="replay")
     sample = ["--carrier=txt", "--cases=30", "--repeats=1"]
     canaryfuzz("measure", *sample, "--ladder", report="ladder")
