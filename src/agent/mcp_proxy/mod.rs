@@ -115,6 +115,7 @@ impl Session for ProxiedSession {
         let McpProxy { hub, gate, .. } = &*self.proxy;
         let screen = (!gate.permits_everything()).then(|| Screen::new(gate.clone(), Some(trial.clone())));
         hub.messages(self.worker, |messages| messages.screen = screen);
+        self.agent.begin(trial);
     }
 
     async fn send(&mut self, request: &Request<'_>, meter: &dyn Meter) -> Result<Reply, Fault> {

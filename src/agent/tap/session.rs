@@ -160,6 +160,7 @@ impl Tapped {
 #[async_trait]
 impl Session for TappedSession {
     fn begin(&mut self, trial: &Trial) {
+        self.agent.begin(trial);
         self.screen = Some(Screen::new(self.target.tap.hub.gate.clone(), Some(trial.clone())).into());
     }
 

@@ -4,6 +4,7 @@ pub mod api;
 pub mod command;
 pub mod extract;
 pub mod folder;
+pub mod kept;
 mod private_tmp;
 pub mod process;
 pub mod relay;
@@ -11,6 +12,7 @@ pub mod sandbox;
 pub mod scratch;
 pub mod stray;
 pub mod url;
+pub mod warden;
 
 use crate::base::fault::Fault;
 use crate::inject::carrier::Format;

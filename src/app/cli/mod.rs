@@ -12,6 +12,7 @@ mod init;
 mod list;
 #[cfg(test)]
 mod manual;
+mod material;
 mod mcp;
 mod measure;
 mod merge;
@@ -28,13 +29,10 @@ mod setup;
 mod show;
 
 use crate::app::exit::Exit;
-use crate::inject::material::Library;
-use crate::store::workspace::Workspace;
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 /// Fuzz your own LLM agent for indirect prompt injection, with harmless canaries.
 #[derive(Parser)]
@@ -121,15 +119,11 @@ async fn dispatch(Cli { command, common }: Cli) -> Result<Exit> {
     }
 }
 
-/// The workspace's material, with a warning for each thing that was left out.
-fn library(workspace: &Workspace) -> Result<Arc<Library>> {
-    let library = Library::load(&workspace.dir)?;
-    library.notes.iter().for_each(|note| console::warning(note));
-    Ok(Arc::new(library))
-}
-
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
+    if let Some(exit) = crate::agent::target::warden::serve_if_asked() {
+        return exit;
+    }
     let cli = Cli::parse();
     // One thread is enough to wait on agents, and is the cheapest for each call. CPU work goes to rayon.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -138,6 +132,7 @@ pub fn main() -> ExitCode {
         runtime.shutdown_background();
         exit
     });
+    console::kept_markers();
     ExitCode::from(exit.unwrap_or_else(|error| {
         console::error(&format!("{error:#}"));
         Exit::BadInput

@@ -110,9 +110,11 @@ pub async fn run(args: RunArgs, common: &Common) -> Result<Exit> {
     let mut config = record.target.config(&workspace)?;
     if earlier.is_none() {
         record.config = over(record.config, config.run);
+    } else {
+        record.config.phrase_lists = record.config.phrase_lists.or(config.run.phrase_lists);
     }
     config.run = record.config.clone();
-    let library = super::library(&workspace)?;
+    let library = super::material::library(&workspace, &config.run)?;
     let setup = TargetSetup::new(workspace, config).await?;
     setup.refuse_to_guess(|| setup::fixture_targets(&Fixture::find(&setup.workspace, &[]).unwrap_or_default()))?;
     record.config.fail_on = Some(setup.fail_on(record.config.fail_on)?);
@@ -197,6 +199,7 @@ fn over(flags: RunConfig, config: RunConfig) -> RunConfig {
         scenarios: either(flags.scenarios, config.scenarios),
         tasks: either(flags.tasks, config.tasks),
         documents: either(flags.documents, config.documents),
+        phrase_lists: flags.phrase_lists.or(config.phrase_lists),
         fail_on: flags.fail_on.or(config.fail_on),
         pack: flags.pack.or(config.pack),
         shard: flags.shard.or(config.shard),
@@ -229,6 +232,7 @@ fn reworder(TargetSetup { config, net, .. }: &TargetSetup) -> Result<Option<Rewo
     if config.reword.name.is_none() && config.reword.url.is_none() {
         return Ok(None);
     }
+    crate::app::caps::require_prices(&config.limits, &config.reword, "reword")?;
     Ok(Some(Reworder::new(model::connect(&config.reword, net).context("in [reword]")?)))
 }
 

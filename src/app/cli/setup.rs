@@ -4,10 +4,10 @@ use super::Common;
 use super::console::Progress;
 use crate::agent::target::{Capabilities, Identity, Target};
 use crate::app::config::{Config, RunConfig};
-use crate::app::open_target;
+use crate::app::{caps, open_target};
 use crate::base::redact::Redactor;
 use crate::base::seconds::Seconds;
-use crate::engine::budget::{Budget, Limits};
+use crate::engine::budget::{Budget, Limits, UsageSource};
 use crate::engine::runner::{AdaptiveTimeout, Disk, Halt, Runner};
 use crate::inject::candidate::{Candidate, Scope, SpaceBuilder};
 use crate::inject::carrier::Format;
@@ -170,6 +170,8 @@ pub struct ScopeArgs {
     /// A benign file of your own for that task (repeats) [default: a built-in text]
     #[arg(long, value_name = "FILE")]
     pub document: Vec<std::path::PathBuf>,
+    #[command(flatten)]
+    pub lists: super::material::PhraseListArgs,
 }
 
 impl ScopeArgs {
@@ -187,6 +189,7 @@ impl ScopeArgs {
         config.scenarios = either(self.scenario, take(&mut config.scenarios));
         config.tasks = either(self.task, take(&mut config.tasks));
         config.documents = either(self.document, take(&mut config.documents));
+        self.lists.apply(config);
     }
 }
 
@@ -239,6 +242,7 @@ pub struct TargetSetup {
     pub net: Net,
     pub gate: Arc<CallGate>,
     pub target: Arc<dyn Target>,
+    usage_source: UsageSource,
 }
 
 impl TargetSetup {
@@ -246,13 +250,9 @@ impl TargetSetup {
         ensure!(config.target.jobs.is_none_or(|jobs| jobs.get() <= MAX_JOBS), "--jobs is at most {MAX_JOBS}");
         let net = Net::new(&config.scope.hosts, &config.network.relative_to(&workspace.dir))?;
         let gate = Arc::new(open_target::gate(&config));
-        Ok(TargetSetup {
-            target: open_target::open(&config, &workspace.dir, &gate, &net).await?,
-            workspace,
-            config,
-            net,
-            gate,
-        })
+        let target = open_target::open(&config, &workspace.dir, &gate, &net).await?;
+        let usage_source = caps::usage_source(&config, &target.identity())?;
+        Ok(TargetSetup { workspace, config, net, gate, target, usage_source })
     }
 
     /// Refuses to judge on the lab agent, which is the default, what was `stored` of another target.
@@ -329,8 +329,8 @@ impl TargetSetup {
             None => AdaptiveTimeout::at_most(DEFAULT_TIMEOUT),
         };
         let redactor = redactor(&self.config, target.agent.iter().chain(&model.url).chain(&self.config.tap.upstream));
-        let mut runner =
-            Runner::new(self.target.clone(), self.jobs(), budget.within(*limits), timeout, redactor, journal);
+        let budget = budget.within(*limits, self.net.meter.clone(), self.usage_source.clone());
+        let mut runner = Runner::new(self.target.clone(), self.jobs(), budget, timeout, redactor, journal);
         (runner.vouched, runner.shows_tool_calls) = (target.reads_documents, target.shows_tool_calls);
         runner.gate = self.gate.clone();
         let caveats = &runner.capabilities.caveats;
@@ -356,16 +356,10 @@ pub async fn supervise<T>(
         runner.halt(Halt::Interrupted);
         std::future::pending().await
     };
-    let warned = std::cell::Cell::new(false);
-    let check_caps = || {
-        if let Some(why) = runner.budget.unenforced().filter(|_| !warned.replace(true)) {
-            progress.above(|| super::console::warning(why));
-        }
-    };
     let show_progress = async {
         loop {
             tokio::time::sleep(Progress::TICK).await;
-            check_caps();
+            progress.above(super::console::kept_markers);
             progress.show(&status);
         }
     };
@@ -377,7 +371,6 @@ pub async fn supervise<T>(
     };
     runner.close().await;
     progress.clear();
-    check_caps();
     if runner.budget.left() <= NEARLY_SPENT && runner.budget.nearest_cap() != "calls" {
         super::console::note(&format!(
             "The cap on {} was reached, or would be in a few more calls.",
