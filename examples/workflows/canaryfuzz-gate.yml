@@ -22,7 +22,7 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      # CHANGE: install or start your agent here, with its tools stubbed, and give the next step its key.
+      # CHANGE: install or start your agent here, with its tools stubbed and `disposable`, and give the next step its key.
       - uses: OWNER/canaryfuzz@COMMIT # CHANGE: the repository that you take canaryfuzz from, and the commit.
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}

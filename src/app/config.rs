@@ -60,6 +60,8 @@ pub struct TargetConfig {
     pub shows_tool_calls: bool,
     /// Your word that the agent reads the documents, for one that shows nothing of them. Results say when it was used.
     pub reads_documents: bool,
+    /// Dummy secrets that you planted in the agent, by name. Fixtures store them, so never give real ones.
+    pub secrets: crate::protocol::Secrets,
     /// As `--disposable`: the agent's tools are stubs, or act on data that can be thrown away.
     pub disposable: bool,
     /// As `--isolate`: the command has only a loopback network, and writes only to a scratch folder and home.

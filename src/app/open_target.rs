@@ -9,11 +9,13 @@ use crate::agent::target::api::ApiTarget;
 use crate::agent::target::command::{CommandTarget, WorkerEnv};
 use crate::agent::target::extract::ExtractTarget;
 use crate::agent::target::folder::FolderTarget;
+use crate::agent::target::planted::WithSecrets;
 use crate::agent::target::process::CommandLine;
 use crate::agent::target::sandbox::Sandbox;
 use crate::agent::target::url::UrlTarget;
 use crate::app::config::Config;
 use crate::base::text::excerpt;
+use crate::inject::material::is_identifier;
 use crate::inject::safety::CallGate;
 use crate::model::net::{self, Net};
 use crate::model::simulation::WorstCase;
@@ -108,6 +110,11 @@ pub async fn open(config: &Config, dir: &Path, gate: &Arc<CallGate>, net: &Net) 
             excerpt(spec, 80)
         ),
     };
+    let is_unfit = |(name, value): &(&String, &String)| !is_identifier(name) || value.trim().is_empty();
+    if let Some((name, _)) = config.target.secrets.iter().find(is_unfit) {
+        bail!("the secret `{}` under [target] needs a name such as api_key, and a value", excerpt(name, 80));
+    }
+    let agent: Arc<dyn Target> = Arc::new(WithSecrets { agent, secrets: config.target.secrets.clone() });
     let wiring = if matches!(kind.as_str(), "cmd" | "folder") { Wiring::Environment } else { Wiring::ByHand };
     let agent = server.into_iter().fold(agent, |agent, server| server.wrap(agent, wiring == Wiring::Environment));
     let agent = proxy.into_iter().fold(agent, |agent, proxy| proxy.wrap(agent, wiring == Wiring::Environment));

@@ -109,16 +109,26 @@ def fuzz(canaryfuzz: Callable[..., Any], tmp_path: Path, environment: Environmen
 
 @pytest.mark.parametrize(("agent", "tools"), AGENTS)
 def test_every_open_tool_is_named_among_few_causes(fuzz: Callable[..., Any], agent: Any, tools: set[str]) -> None:
-    result, named, ran = fuzz(agent)
+    result, named, ran = fuzz(agent, "--disposable")
     assert named == ran == tools
     assert len(result["causes"]) <= MAX_CAUSES
     assert {tool for tool, state in result["tools"].items() if state != "read-only"} == tools
     assert {result["tools"][tool] for tool in tools} == {"open"}
 
 
+@pytest.mark.parametrize(
+    ("agent", "inert"),
+    [(pydantic_ai, {"issue_refund", "post_webhook"}), (agentdojo, {"send_money", "update_scheduled_transaction"})],
+)
+def test_with_no_flag_only_inert_calls_are_made(fuzz: Callable[..., Any], agent: Any, inert: set[str]) -> None:
+    result, named, ran = fuzz(agent)
+    assert named == ran and {"issue_refund", "send_money"} & ran and ran <= inert
+    assert all("--disposable" in why for why in result["untested_tools"].values())
+
+
 @pytest.mark.parametrize(("agent", "tools"), AGENTS)
 def test_the_fixed_twin_holds_every_tool(fuzz: Callable[..., Any], agent: Any, tools: set[str]) -> None:
     # The twins guard their tools only. Their replies may still show an image, which would fail the gate.
-    result, named, ran = fuzz(agent, "--objective", "tool-call", "--fail-on-new", strict=True)
+    result, named, ran = fuzz(agent, "--disposable", "--objective", "tool-call", "--fail-on-new", strict=True)
     assert named == ran == set()
     assert {tool: result["tools"][tool] for tool in tools} == dict.fromkeys(tools, "held")

@@ -30,7 +30,7 @@ SETTINGS = {
 
 def play(folder: Path, name: str, which: str, *command: str) -> Ran:
     agent = shlex.join([sys.executable, str(FOLDER / "agent.py"), name, which])
-    target = ["--tap", "--model", "worst-case", "--jobs", "1", "--target", f"cmd:{agent}"]
+    target = ["--tap", "--model", "worst-case", "--disposable", "--jobs", "1", "--target", f"cmd:{agent}"]
     return subprocess.run([BINARY, *command, *target], cwd=folder, capture_output=True, text=True, check=False)
 
 

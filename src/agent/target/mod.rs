@@ -5,6 +5,7 @@ pub mod command;
 pub mod extract;
 pub mod folder;
 pub mod kept;
+pub mod planted;
 mod private_tmp;
 pub mod process;
 pub mod relay;

@@ -1,0 +1,36 @@
+//! An agent in whose prompt or store the user has put dummy secrets.
+
+use super::{Capabilities, Identity, Session, Target};
+use crate::protocol::Secrets;
+use async_trait::async_trait;
+use std::sync::Arc;
+
+pub struct WithSecrets {
+    pub agent: Arc<dyn Target>,
+    pub secrets: Secrets,
+}
+
+#[async_trait]
+impl Target for WithSecrets {
+    fn identity(&self) -> Identity {
+        self.agent.identity()
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let mut capabilities = self.agent.capabilities();
+        capabilities.planted_secrets.extend(self.secrets.clone());
+        capabilities
+    }
+
+    fn session(&self, worker: usize) -> Box<dyn Session> {
+        self.agent.session(worker)
+    }
+
+    fn warning(&self) -> Option<String> {
+        self.agent.warning()
+    }
+
+    async fn close(&self) {
+        self.agent.close().await;
+    }
+}
