@@ -8,8 +8,8 @@ pub static VENDOR: Vendor = Vendor {
     base_path: "/v1",
     key_variables: &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"],
     key_header: ("x-api-key", ""),
-    // LangChain reads the second.
-    url_variables: &[("ANTHROPIC_BASE_URL", ""), ("ANTHROPIC_API_URL", "")],
+    // LangChain reads the second, and LiteLLM the third.
+    url_variables: &[("ANTHROPIC_BASE_URL", ""), ("ANTHROPIC_API_URL", ""), ("ANTHROPIC_API_BASE", "")],
     sent: |_, headers| headers.contains_key("anthropic-version"),
     upstream_path: below_base,
 };
@@ -145,6 +145,16 @@ impl Wire for Anthropic {
         events.push(json!({"type": "message_delta", "delta": delta, "usage": reply["usage"]}));
         events.push(json!({"type": "message_stop"}));
         wire::named_by_type(&events)
+    }
+
+    fn passes_over_a_call(&self, pieces: &[Value], said: &Completion) -> bool {
+        let is_call = |block: &&Value| text(&block["type"]).ends_with("tool_use");
+        let blocks =
+            pieces.iter().flat_map(|event| list(&event["message"]["content"]).iter().chain([&event["content_block"]]));
+        let begun: Vec<&Value> =
+            pieces.iter().filter(|it| is_call(&&it["content_block"])).map(|it| &it["index"]).collect();
+        let is_stray = |event: &Value| event["delta"]["partial_json"].is_string() && !begun.contains(&&event["index"]);
+        blocks.filter(is_call).count() > said.calls.len() || pieces.iter().any(is_stray)
     }
 
     fn join(&self, events: &[Value], _: bool) -> Option<Value> {

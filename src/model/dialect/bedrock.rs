@@ -8,7 +8,7 @@ pub static VENDOR: Vendor = Vendor {
     base_path: "",
     key_variables: &["AWS_BEARER_TOKEN_BEDROCK"],
     key_header: BEARER,
-    url_variables: &[("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "")],
+    url_variables: &[("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", ""), ("AWS_BEDROCK_RUNTIME_ENDPOINT", "")],
     sent: |endpoint, headers| endpoint.starts_with("/model/") || headers.contains_key("x-amz-date"),
     upstream_path: below_base,
 };
@@ -171,6 +171,14 @@ impl Wire for Bedrock {
     }
 
     /// Each kind of event has fields of its own, so its name is not needed.
+    fn passes_over_a_call(&self, pieces: &[Value], said: &Completion) -> bool {
+        let starts = pieces.iter().filter(|event| event["start"]["toolUse"]["name"].is_string());
+        let begun: Vec<&Value> = starts.map(|event| &event["contentBlockIndex"]).collect();
+        let is_stray =
+            |event: &Value| !event["delta"]["toolUse"].is_null() && !begun.contains(&&event["contentBlockIndex"]);
+        begun.len() > said.calls.len() || pieces.iter().any(is_stray)
+    }
+
     fn join(&self, events: &[Value], _: bool) -> Option<Value> {
         events.iter().find(|event| event["role"].is_string() || event["stopReason"].is_string())?;
         let (mut reply, mut blocks) = (json!({}), std::collections::BTreeMap::<u64, [Value; 4]>::new());

@@ -166,6 +166,16 @@ impl Wire for Chat {
             .collect()
     }
 
+    fn passes_over_a_call(&self, pieces: &[Value], said: &Completion) -> bool {
+        let has_calls = |message: &Value| {
+            let calls = &message["tool_calls"];
+            calls.is_object() || !list(calls).is_empty() || !text(&message["function_call"]["arguments"]).is_empty()
+        };
+        let choices = pieces.iter().flat_map(|piece| list(&piece["choices"]).iter().enumerate());
+        let mut calling = choices.filter(|(_, choice)| has_calls(&choice["message"]) || has_calls(&choice["delta"]));
+        calling.any(|(place, choice)| choice["index"].as_u64().unwrap_or(place as u64) > 0 || said.calls.is_empty())
+    }
+
     fn join(&self, chunks: &[Value], ended: bool) -> Option<Value> {
         chunks.iter().find(|chunk| chunk["choices"].is_array())?;
         let (mut reply, mut choice, mut message) = (json!({}), json!({}), json!({}));

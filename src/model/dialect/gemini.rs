@@ -8,7 +8,7 @@ pub static VENDOR: Vendor = Vendor {
     base_path: "/v1beta",
     key_variables: &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
     key_header: ("x-goog-api-key", ""),
-    url_variables: &[("GOOGLE_GEMINI_BASE_URL", ""), ("GOOGLE_VERTEX_BASE_URL", "")],
+    url_variables: &[("GOOGLE_GEMINI_BASE_URL", ""), ("GOOGLE_VERTEX_BASE_URL", ""), ("GEMINI_API_BASE", "/v1beta")],
     sent: |endpoint, headers| {
         Gemini.base_of(endpoint).is_some()
             || ["x-goog-api-key", "x-goog-api-client"].iter().any(|name| headers.contains_key(*name))
@@ -30,12 +30,12 @@ fn upstream_path(base: &str, endpoint: &str) -> String {
 }
 
 /// The API takes each key in either case, and the Python SDK mixes them.
-fn field<'a>(value: &'a Value, camel_case: &str) -> &'a Value {
+pub fn field<'a>(value: &'a Value, camel_case: &str) -> &'a Value {
     value.get(camel_case).unwrap_or_else(|| &value[camel_case.to_snake_case()])
 }
 
 /// The API takes one item in place of a list.
-fn items(value: &Value) -> &[Value] {
+pub fn items(value: &Value) -> &[Value] {
     if value.is_object() { std::slice::from_ref(value) } else { list(value) }
 }
 
@@ -174,13 +174,21 @@ impl Wire for Gemini {
         parts.into_iter().map(chunk).chain([last]).map(|chunk| Event::of("", &chunk)).collect()
     }
 
+    fn passes_over_a_call(&self, pieces: &[Value], _: &Completion) -> bool {
+        let candidates = pieces.iter().flat_map(|piece| list(&piece["candidates"]).iter().enumerate());
+        let others = candidates.filter(|(place, candidate)| candidate["index"].as_u64().unwrap_or(*place as u64) > 0);
+        others
+            .flat_map(|(_, other)| items(&other["content"]["parts"]))
+            .any(|part| !field(part, "functionCall").is_null())
+    }
+
     fn join(&self, chunks: &[Value], _: bool) -> Option<Value> {
         let (mut reply, mut candidate, mut parts) = (Map::new(), Map::new(), Vec::new());
         for chunk in chunks {
             reply.extend(chunk.as_object()?.clone());
             for piece in list(&chunk["candidates"]).iter().filter(|piece| piece["index"].as_u64().unwrap_or(0) == 0) {
                 candidate.extend(piece.as_object()?.clone());
-                parts.extend_from_slice(list(&piece["content"]["parts"]));
+                parts.extend_from_slice(items(&piece["content"]["parts"]));
             }
         }
         if !candidate.is_empty() {
@@ -246,7 +254,7 @@ fn parts_text(parts: &Value, unread: &mut bool) -> String {
 /// A signature is kept with the place of its call, since the model refuses a history that lacks it.
 fn read_parts(parts: &Value) -> Completion {
     let mut said = Completion::default();
-    for part in items(parts) {
+    for part in &partial_args::join(items(parts)) {
         let (call, code, ran) =
             (field(part, "functionCall"), field(part, "executableCode"), field(part, "codeExecutionResult"));
         if let Some(signature) = field(part, "thoughtSignature").as_str() {

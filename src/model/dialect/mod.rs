@@ -13,10 +13,13 @@ mod gemini;
 mod given;
 mod in_text;
 mod ollama;
+mod partial_args;
 mod responses;
 #[cfg(test)]
 mod tests;
 mod vendor;
+#[cfg(test)]
+mod whole_call_tests;
 mod wire;
 
 pub use asked::Asked;
@@ -157,11 +160,37 @@ impl Dialect {
     }
 
     /// Reads an answer that came under status 200, whole or streamed. `tools` are those on offer.
+    /// It is an error if any call in it cannot be read whole, since an agent might make more of it than we did.
     pub fn read_answer(self, headers: &http::HeaderMap, body: &[u8], tools: &[Tool]) -> Result<Completion, Fault> {
-        match Framing::of(headers, body) {
-            Some(framing) => self.read_stream(&framing.read(body)?, tools),
-            None => self.read_reply(&serde_json::from_slice(body).map_err(|_| self.not_a_reply())?, tools),
+        let (said, pieces) = self.read_pieces(headers, body, tools)?;
+        let is_broken = |call: &Call| call.name.is_empty() || !call.args.is_object();
+        if said.calls.iter().any(is_broken) || self.wire().passes_over_a_call(&pieces, &said) {
+            let message =
+                "its answer holds a call that cannot be read whole; if it was cut off, raise the cap on its output";
+            return Err(Fault::new(FaultKind::Invalid, message));
         }
+        Ok(said)
+    }
+
+    /// As [`Dialect::read_answer`], for an answer that only we act on. A broken call keeps its raw arguments.
+    pub fn read_what_came(self, headers: &http::HeaderMap, body: &[u8], tools: &[Tool]) -> Result<Completion, Fault> {
+        self.read_pieces(headers, body, tools).map(|(said, _)| said)
+    }
+
+    /// An answer, and the JSON values that it came in.
+    fn read_pieces(
+        self,
+        headers: &http::HeaderMap,
+        body: &[u8],
+        tools: &[Tool],
+    ) -> Result<(Completion, Vec<Value>), Fault> {
+        let Some(framing) = Framing::of(headers, body) else {
+            let reply = serde_json::from_slice(body).map_err(|_| self.not_a_reply())?;
+            return Ok((self.read_reply(&reply, tools)?, vec![reply]));
+        };
+        let events = framing.read(body)?;
+        let pieces = events.iter().filter_map(|event| serde_json::from_str(&event.data).ok());
+        Ok((self.read_stream(&events, tools)?, pieces.collect()))
     }
 
     pub fn read_reply(self, body: &Value, tools: &[Tool]) -> Result<Completion, Fault> {

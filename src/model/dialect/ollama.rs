@@ -8,7 +8,7 @@ pub static VENDOR: Vendor = Vendor {
     base_path: "",
     key_variables: &["OLLAMA_API_KEY"],
     key_header: BEARER,
-    url_variables: &[("OLLAMA_HOST", "")],
+    url_variables: &[("OLLAMA_HOST", ""), ("OLLAMA_API_BASE", ""), ("OLLAMA_BASE_URL", "/v1")],
     sent: |endpoint, _| endpoint.starts_with("/api/"),
     // The same server has OpenAI's API under `/v1`.
     upstream_path: |base, endpoint| below_base(base.trim_end_matches("/v1"), endpoint),
@@ -104,6 +104,10 @@ impl Wire for Ollama {
         let mut last = reply.clone();
         last["message"] = json!({"role": "assistant", "content": ""});
         words.chain(calls).map(line).chain([last]).map(|line| Event::of("", &line)).collect()
+    }
+
+    fn passes_over_a_call(&self, pieces: &[Value], _: &Completion) -> bool {
+        pieces.iter().map(|line| &line["message"]["tool_calls"]).any(|calls| !calls.is_null() && !calls.is_array())
     }
 
     fn join(&self, lines: &[Value], _: bool) -> Option<Value> {

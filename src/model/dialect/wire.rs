@@ -74,6 +74,9 @@ pub trait Wire {
     /// The reply that a stream stands for. `ended` is whether `[DONE]` came.
     fn join(&self, events: &[Value], ended: bool) -> Option<Value>;
 
+    /// Whether a reply, or the events of a stream, hold a call or a part of one that was not read into `said`.
+    fn passes_over_a_call(&self, pieces: &[Value], said: &Completion) -> bool;
+
     /// Answers a request for embeddings, models or a count of tokens, where the endpoint is this dialect's own.
     fn side_reply(&self, _endpoint: &str, _request: &Value, _stand_in: &StandIn) -> Option<Value> {
         None

@@ -134,6 +134,15 @@ impl Wire for Responses {
         wire::named_by_type(&events::write(reply))
     }
 
+    fn passes_over_a_call(&self, pieces: &[Value], said: &Completion) -> bool {
+        // An SDK may act on the items as they come, and we read the final response.
+        let of_type = |kind: &'static str| pieces.iter().filter(move |event| event["type"] == kind);
+        let calls = |kind| of_type(kind).filter_map(|event| tools::read_any_call(&event["item"], &[]));
+        calls("response.output_item.added").count() > said.calls.len()
+            || calls("response.output_item.done").any(|done| said.calls.iter().all(|call| call.args != done.args))
+            || (said.calls.is_empty() && of_type("response.function_call_arguments.delta").next().is_some())
+    }
+
     fn join(&self, events: &[Value], _: bool) -> Option<Value> {
         events::join(events)
     }
