@@ -9,6 +9,7 @@ pub mod process;
 pub mod relay;
 pub mod sandbox;
 pub mod scratch;
+mod sockets;
 pub mod stray;
 pub mod url;
 

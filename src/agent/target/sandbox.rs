@@ -2,10 +2,11 @@
 
 use super::process::Process;
 use super::scratch::{DOCUMENTS, HOME, Scratch, TMP};
-use super::{private_tmp, relay};
+use super::{private_tmp, relay, sockets};
 use crate::base::fault::{Fault, FaultKind};
 use crate::base::text::excerpt;
 use anyhow::{Context, Result, bail, ensure};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -25,6 +26,8 @@ const NOT_ROOT: &str = "--uid 65534 --gid 65534";
 pub struct Sandbox {
     /// This program, which relays our servers' ports inside.
     own_program: String,
+    /// The sockets that only a search of the disk shows.
+    sockets: BTreeSet<PathBuf>,
 }
 
 #[cfg(unix)]
@@ -43,7 +46,7 @@ impl Sandbox {
         const INSTEAD: &str = "Or run canaryfuzz in a container with no network, without --isolate";
         ensure!(cfg!(target_os = "linux"), "--isolate needs Linux, so nothing was run. {INSTEAD}");
         let own_program = std::env::current_exe().context("--isolate cannot find this program's own file")?;
-        let sandbox = Sandbox { own_program: own_program.to_string_lossy().into_owned() };
+        let sandbox = Sandbox { own_program: own_program.to_string_lossy().into_owned(), sockets: sockets::search() };
         let scratch = Scratch::new().context("cannot make a scratch folder under TMPDIR")?;
         let words = sandbox.wrap(scratch.root(), &["--version".into()]).context("cannot make the sandbox's /tmp")?;
         match Command::new(&words[0]).args(&words[1..]).stdin(Stdio::null()).output() {
@@ -63,18 +66,28 @@ impl Sandbox {
     /// The command line that runs this program with `arguments`, confined to `root`.
     fn wrap(&self, root: &Path, arguments: &[String]) -> std::io::Result<Vec<String>> {
         let tmp_mounts = private_tmp::mounts(root, arguments.iter().chain([&self.own_program]))?;
+        let covers = self.socket_covers(&tmp_mounts);
         let [root, folder, home, tmp] =
             [root.into(), inside(DOCUMENTS), inside(HOME), inside(TMP)].map(|path| path.display().to_string());
         let mut words: Vec<&str> = ["bwrap"].into_iter().chain(CONFINEMENT.split_whitespace()).collect();
         words.extend(NOT_ROOT.split(' ').filter(|_| is_root()));
         words.extend(UNSET.split(' ').flat_map(|name| ["--unsetenv", name]));
-        words.extend(tmp_mounts.iter().map(String::as_str));
+        words.extend(tmp_mounts.iter().chain(&covers).map(String::as_str));
         words.extend(["--bind", &root, ROOT, "--remount-ro", "/run", "--dir", &home, "--dir", &tmp]);
         words.extend(["--setenv", "HOME", &home, "--setenv", "TMPDIR", &tmp]);
         // Some agents run their commands in tmux, which ignores TMPDIR and would find the user's own server.
         words.extend(["--setenv", "TMUX_TMPDIR", &tmp]);
         words.extend(["--setenv", "PWD", &folder, "--chdir", &folder, "--", &self.own_program]);
         Ok(words.into_iter().map(String::from).chain(arguments.iter().cloned()).collect())
+    }
+
+    /// Bubblewrap's options that lay an unusable device over each socket that would show.
+    fn socket_covers(&self, tmp_mounts: &[String]) -> Vec<String> {
+        let is_mounted = |socket: &Path| tmp_mounts.iter().any(|shown| shown != "/tmp" && socket.starts_with(shown));
+        let present = sockets::present(&self.sockets).into_iter();
+        let shown = present.filter(|socket| !socket.starts_with("/tmp") || is_mounted(socket));
+        let paths = shown.filter_map(|socket| socket.into_os_string().into_string().ok());
+        paths.flat_map(|path| ["--ro-bind".into(), "/dev/null".into(), path]).collect()
     }
 
     /// Starts a command in the scratch folder. Of all servers, it can reach only those on the ports in `ours`.
