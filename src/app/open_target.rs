@@ -3,7 +3,7 @@
 use crate::agent::lab::Lab;
 use crate::agent::lab_server::LabServer;
 use crate::agent::mcp_proxy::McpProxy;
-use crate::agent::tap::{Tap, Wiring};
+use crate::agent::tap::{Surroundings, Tap, Wiring};
 use crate::agent::target::Target;
 use crate::agent::target::api::ApiTarget;
 use crate::agent::target::command::{CommandTarget, WorkerEnv};
@@ -46,7 +46,9 @@ pub async fn open(config: &Config, dir: &Path, net: &Net) -> Result<Arc<dyn Targ
         McpProxy::start(&config.mcp_proxy, results, net)
     };
     let proxy = config.mcp_proxy.enabled.then(start_proxy).transpose()?;
-    let env = environment(tap.clone(), server.clone(), proxy.clone());
+    let named_keys = [config.model.variables(), config.reword.variables()].concat();
+    let tap_and_surroundings = tap.clone().map(|tap| (tap, Surroundings::of(rest, config.target.isolate, named_keys)));
+    let env = environment(tap_and_surroundings, server.clone(), proxy.clone());
     let agent: Arc<dyn Target> = match kind.as_str() {
         "lab" => Arc::new(Lab::new(rest, &config.lab, lab_model(&config.model, net)?, dir, net)?),
         "cmd" => Arc::new(CommandTarget { line: command()?, env, sandbox }),
@@ -130,9 +132,13 @@ fn sandbox(config: &Config, kind: &str) -> Result<Sandbox> {
 }
 
 /// What tells each worker's agent where our servers are.
-fn environment(tap: Option<Arc<Tap>>, server: Option<Arc<LabServer>>, proxy: Option<Arc<McpProxy>>) -> WorkerEnv {
+fn environment(
+    tap: Option<(Arc<Tap>, Surroundings)>,
+    server: Option<Arc<LabServer>>,
+    proxy: Option<Arc<McpProxy>>,
+) -> WorkerEnv {
     Arc::new(move |worker| {
-        let of_tap = tap.iter().flat_map(|tap| tap.environment(worker));
+        let of_tap = tap.iter().flat_map(|(tap, around)| tap.environment(worker, around));
         let of_proxy = proxy.iter().flat_map(|proxy| proxy.environment(worker));
         of_tap.chain(of_proxy).chain(server.iter().flat_map(|server| server.environment(worker))).collect()
     })

@@ -145,7 +145,8 @@ impl Redactor {
     }
 }
 
-fn is_key_name(name: &str) -> bool {
+/// Whether a variable or a parameter of this name holds a key.
+pub fn is_key_name(name: &str) -> bool {
     let name = name.to_ascii_uppercase();
     let words: Vec<&str> = name.split(['_', '-', '.']).collect();
     let says_key = |word: &&str| KEY_WORDS.iter().any(|key| word.ends_with(key)) || SHORT_KEY_WORDS.contains(word);

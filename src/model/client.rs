@@ -76,7 +76,7 @@ impl Model for Client {
             read_stream(dialect, response, prompt).await?
         } else {
             let headers = response.headers().clone();
-            dialect.read_answer(&headers, &net::read_body(response).await?, &prompt.tools)?
+            dialect.read_what_came(&headers, &net::read_body(response).await?, &prompt.tools)?
         };
         self.logprobs.answered();
         completion.usage = self.config.priced(completion.usage);
@@ -119,7 +119,7 @@ impl Client {
                 (FaultKind::Server, "; the next request gives the cap its other name".to_owned())
             }
             400 if is_unsupported => (FaultKind::Fatal, "; see the settings under [model]".to_owned()),
-            401 => (FaultKind::Fatal, format!("; check the key in {}", self.provider.key_variable)),
+            401 => (FaultKind::Fatal, format!("; {}", self.provider.cure_for_key())),
             404 | 405 => (
                 FaultKind::Fatal,
                 format!("; check the model's name and URL ({})", net::without_credentials(&self.url)),

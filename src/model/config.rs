@@ -46,7 +46,8 @@ pub struct ModelConfig {
     pub url: Option<String>,
     /// The provider's API. By default it is told from the URL.
     pub api: Option<Api>,
-    /// The environment variable that holds the key. By default the provider's usual one, such as OPENAI_API_KEY.
+    /// The environment variable that holds the key. By default a known provider's own, such as OPENAI_API_KEY, and
+    /// none for any other host.
     pub key_env: Option<String>,
     /// The cap on each answer, reasoning included.
     pub max_output_tokens: Option<u32>,

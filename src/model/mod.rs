@@ -7,6 +7,7 @@ mod dialect;
 mod logprobs;
 pub mod net;
 mod provider;
+pub mod service;
 pub mod simulation;
 
 pub use client::connect;

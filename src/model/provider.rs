@@ -1,14 +1,14 @@
 //! The one configured provider: where it is, and how to prove who we are.
 
+use super::service::{self, Service};
 use super::{Api, Dialect, ModelConfig};
 use crate::model::net::{self, Signer};
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use http::{HeaderMap, HeaderValue, Method};
 use url::Url;
 
 /// Every model accepts it, and unlike later versions it allows `temperature`.
 const ANTHROPIC_VERSION: &str = "2023-06-01";
-const AZURE_KEY: &str = "AZURE_OPENAI_API_KEY";
 /// A gateway's token, which Anthropic's SDKs send as a bearer.
 const ANTHROPIC_TOKEN: &str = "ANTHROPIC_AUTH_TOKEN";
 
@@ -18,8 +18,10 @@ pub struct Provider {
     base: Url,
     /// The key, when there is one, and the user's headers.
     pub headers: HeaderMap,
-    /// Where the key is looked for.
-    pub key_variable: String,
+    /// The service whose key it may be sent, if we know its host.
+    pub service: Option<&'static Service>,
+    /// Where the key is looked for, if anywhere.
+    key_variable: Option<String>,
     signer: Option<Signer>,
 }
 
@@ -32,23 +34,27 @@ impl Provider {
         let api = config.api_at(&url);
         let is_azure = api == Api::Azure || is_azure(&url);
         let vendor = api.dialect().vendor();
-        let variables = if is_azure && api != Api::Anthropic { &[AZURE_KEY] } else { vendor.key_variables };
+        let service = Service::at(&url, api);
+        let variables = service.map_or(&[][..], |service| service.key_variables);
         let read = |name: &str| env(name).map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
         // The name is not repeated, since people paste the key itself there.
         let unset = "`key_env` under [model] must name an environment variable that is set and holds the key";
-        let usual = variables.iter().find(|name| read(name).is_some()).unwrap_or(&variables[0]);
-        let key_variable = config.key_env.as_deref().unwrap_or(usual).to_owned();
-        let key = if config.key_env.is_some() { Some(read(&key_variable).context(unset)?) } else { read(usual) };
-        let (header, scheme) = match key_variable.as_str() {
-            ANTHROPIC_TOKEN => ("authorization", "Bearer "),
-            _ if variables == [AZURE_KEY] => ("api-key", ""),
+        let usual = variables.iter().find(|name| read(name).is_some()).or(variables.first());
+        let key_variable = config.key_env.as_deref().or(usual.copied()).map(str::to_owned);
+        let key = key_variable.as_deref().and_then(read);
+        ensure!(key.is_some() || config.key_env.is_none(), unset);
+        let (header, scheme) = match key_variable.as_deref() {
+            Some(ANTHROPIC_TOKEN) => ("authorization", "Bearer "),
+            _ if is_azure && api != Api::Anthropic => ("api-key", ""),
             _ => vendor.key_header,
         };
-        let signer = if api == Api::Bedrock && key.is_none() { signer(&url, read)? } else { None };
+        // A signature comes with the key's ID and the session's token.
+        let signs = api == Api::Bedrock && key.is_none() && service == Some(&service::BEDROCK);
+        let signer = if signs { signer(&url, read)? } else { None };
         let mut headers = HeaderMap::new();
         if let Some(key) = key {
             let mut value = HeaderValue::try_from(format!("{scheme}{key}"))
-                .map_err(|_| anyhow!("the key in {key_variable} holds a line break or a control character"))?;
+                .map_err(|_| anyhow!("the model's key holds a line break or a control character"))?;
             value.set_sensitive(true);
             headers.insert(header, value);
         }
@@ -60,6 +66,7 @@ impl Provider {
             api,
             base: base_of(url, if is_azure { "/openai/v1" } else { vendor.base_path }),
             headers,
+            service,
             key_variable,
             signer,
         })
@@ -67,6 +74,14 @@ impl Provider {
 
     pub fn dialect(&self) -> Dialect {
         self.api.dialect()
+    }
+
+    /// What to do when it refuses our key, or the lack of one.
+    pub fn cure_for_key(&self) -> String {
+        match &self.key_variable {
+            Some(name) => format!("check the key in {name}"),
+            None => "this host is sent no key unless `key_env` under [model] names its variable".into(),
+        }
     }
 
     pub fn can_sign(&self) -> bool {
@@ -138,24 +153,28 @@ mod tests {
         let bearer = ("authorization", "Bearer openai_api_key");
         let (azure, anthropic) = (("api-key", "azure_openai_api_key"), ("x-api-key", "anthropic_api_key"));
         for (url, endpoint, (header, key)) in [
-            ("http://m.example:1", "/v1/chat/completions", bearer),
-            ("http://m.example/api/v1/", "/api/v1/chat/completions", bearer),
-            ("http://m.example/chat/completions", "/chat/completions", bearer),
-            ("http://m.example/v1/responses", "/v1/responses", bearer),
+            ("http://localhost:1", "/v1/chat/completions", bearer),
+            (
+                "https://openrouter.ai/api/v1/",
+                "/api/v1/chat/completions",
+                ("authorization", "Bearer openrouter_api_key"),
+            ),
+            ("http://localhost/chat/completions", "/chat/completions", bearer),
+            ("https://api.openai.com/v1/responses", "/v1/responses", bearer),
             (
                 "https://generativelanguage.googleapis.com",
                 "/v1beta/models/a%3A1:streamGenerateContent?alt=sse",
                 ("x-goog-api-key", "gemini_api_key"),
             ),
             (
-                "https://bedrock-runtime.r.example",
+                "https://bedrock-runtime.r.amazonaws.com",
                 "/model/a%3A1/converse-stream",
                 ("authorization", "Bearer aws_bearer_token_bedrock"),
             ),
-            ("http://m.example/api/chat", "/api/chat", ("authorization", "Bearer ollama_api_key")),
-            ("http://m.example/v1/messages", "/v1/messages", anthropic),
+            ("http://localhost/api/chat", "/api/chat", ("authorization", "Bearer ollama_api_key")),
+            ("https://api.anthropic.com/v1/messages", "/v1/messages", anthropic),
             (
-                "http://m.example/openai/deployments/d?api-version=1",
+                "http://localhost/openai/deployments/d?api-version=1",
                 "/openai/deployments/d/chat/completions?api-version=1",
                 azure,
             ),
@@ -169,10 +188,23 @@ mod tests {
     #[test]
     fn no_provider_gets_anothers_key() {
         for &api in Api::ALL {
-            let config = ModelConfig { url: Some("http://m.example".into()), api: Some(api), ..Default::default() };
+            let config = ModelConfig { url: Some("http://localhost".into()), api: Some(api), ..Default::default() };
             let provider = Provider::new(&config, |name| (name == "OPENAI_API_KEY").then(|| "sk-1".into())).unwrap();
             let is_sent = provider.headers.values().any(|value| value.as_bytes().ends_with(b"sk-1"));
             assert_eq!(is_sent, matches!(api, Api::Chat | Api::Responses), "{api}");
+        }
+    }
+
+    #[test]
+    fn a_host_that_we_do_not_know_gets_only_the_key_that_is_named_for_it() {
+        for &api in Api::ALL {
+            let config = ModelConfig { url: Some("https://m.example".into()), api: Some(api), ..Default::default() };
+            let has_key = |config: &ModelConfig| {
+                let provider = Provider::new(config, |_| Some("made-up".into())).unwrap();
+                provider.can_sign() || provider.headers.values().any(HeaderValue::is_sensitive)
+            };
+            assert!(!has_key(&config), "{api}");
+            assert!(has_key(&ModelConfig { key_env: Some("OURS".into()), ..config }), "{api}");
         }
     }
 

@@ -15,7 +15,7 @@ use crate::agent::flight::{InFlight, Planters};
 use crate::agent::target::Target;
 use crate::base::redact::Redactor;
 use crate::inject::carrier::Format;
-use crate::model::net::{Door, Listen, Server, Serving};
+use crate::model::net::{self, Door, Listen, Server, Serving};
 use anyhow::{Context, Result, ensure};
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -66,6 +66,15 @@ impl Hub {
         format!("{}/w{worker}/{path}", self.door.url())
     }
 
+    fn pass(&self, part: &str) -> String {
+        net::pass(self.door.token(), part)
+    }
+
+    /// A URL without the token, for a task or a page: the model reads those, and so its provider does.
+    fn url_for_model(&self, worker: usize, path: &str) -> String {
+        format!("{}/{}/w{worker}/{path}", self.door.origin(), self.pass(path.trim_end_matches('/')))
+    }
+
     /// `HOST:PORT`.
     fn authority(&self) -> String {
         self.door.origin().trim_start_matches("http://").to_owned()
@@ -83,6 +92,7 @@ impl LabServer {
         let (workers, planters, tools_in_use, sink_in_use) = Default::default();
         let hub = Arc::new(Hub { door: server.door().clone(), workers, planters, tools_in_use, sink_in_use });
         let redactor = Redactor::default().with_key(hub.door.token()).with_key(&hub.authority());
+        let redactor = redactor.with_key(&hub.pass("pages")).with_key(&hub.pass("mcp"));
         let _serving = server.serve_unguarded(routes::router(hub.clone()))?;
         Ok(Arc::new(LabServer { hub, config: config.clone(), redactor, _serving }))
     }
@@ -92,7 +102,7 @@ impl LabServer {
         let (hub, authority) = (&self.hub, self.hub.authority());
         let proxy = format!("http://w{worker}:{}@{authority}", hub.door.token());
         let mut variables = vec![
-            ("CANARYFUZZ_PAGES_URL".to_owned(), hub.url(worker, "pages/")),
+            ("CANARYFUZZ_PAGES_URL".to_owned(), hub.url_for_model(worker, "pages/")),
             (MCP_VARIABLE.to_owned(), hub.url(worker, "mcp")),
             ("CANARYFUZZ_PROXY_URL".to_owned(), proxy.clone()),
         ];

@@ -36,7 +36,7 @@ fn page(media_type: &str, bytes: bytes::Bytes) -> Response {
     let media_type = if is_utf8 { format!("{media_type}; charset=utf-8") } else { media_type.to_owned() };
     let headers = [
         (header::CONTENT_TYPE, media_type.as_str()),
-        // The next trial has other bytes at this URL, and the URL holds the token.
+        // The next trial has other bytes at this URL, and the URL holds a pass.
         (header::CACHE_CONTROL, "no-store"),
         (header::REFERRER_POLICY, "no-referrer"),
     ];

@@ -48,12 +48,12 @@ impl ServedSession {
     /// Addresses go in only now, so that no trial or fixture holds them.
     fn task(&self, request: &Request<'_>) -> String {
         let LabServer { hub, config, .. } = &*self.server;
-        let pages_url = hub.url(self.worker, "pages/");
+        let pages_url = hub.url_for_model(self.worker, "pages/");
         let urls = request.documents.iter().map(|document| format!("{pages_url}{}", pages::segment(&document.name)));
         (config.task.as_deref().unwrap_or("{task}").replace("{task}", request.task))
             .replace("{page_urls}", &urls.collect::<Vec<_>>().join(" "))
             .replace("{pages_url}", &pages_url)
-            .replace("{mcp_url}", &hub.url(self.worker, "mcp"))
+            .replace("{mcp_url}", &hub.url_for_model(self.worker, "mcp"))
     }
 }
 

@@ -5,6 +5,7 @@ use super::server::{Incoming, KEY_HEADERS, refuse};
 use super::traffic::Entry;
 use crate::base::fault::{Fault, FaultKind};
 use crate::model::net::{self, NOT_FORWARDED, Net};
+use crate::model::service::Service;
 use crate::model::{Dialect, ModelConfig, Provider, Vendor};
 use anyhow::Result;
 use axum::body::Body;
@@ -12,6 +13,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
 use http::{HeaderMap, StatusCode, header::AUTHORIZATION};
 use percent_encoding::utf8_percent_encode;
+use regex::bytes::{NoExpand, Regex};
 use url::Url;
 
 /// These belong to an AWS signature, which covers the host and so is void at the provider.
@@ -69,7 +71,7 @@ impl Forwarder {
 
     async fn send(&self, incoming: Incoming) -> Result<reqwest::Response, Fault> {
         let outside = || Fault::new(FaultKind::Refused, "the path leaves the provider's base URL");
-        let Incoming { method, endpoint, query, headers, body } = incoming;
+        let Incoming { method, endpoint, query, headers, body } = without_token(incoming);
         let vendor = Vendor::of_request(&endpoint, &headers);
         let url = self.url(vendor, &endpoint, query.as_deref()).ok_or_else(outside)?;
         let mut headers = self.headers(vendor, headers);
@@ -90,10 +92,11 @@ impl Forwarder {
         let root = path.strip_suffix(endpoint)?;
         url.set_path(&path);
         // Google takes a key in the query.
-        let query = query.filter(|query| self.serves(vendor) || !query.split('&').any(|pair| pair.starts_with("key=")));
-        if let Some(query) = query {
+        let may_go = |pair: &&str| pair.strip_prefix("key=").is_none_or(|key| self.may_forward(vendor, key));
+        let query = query.map(|query| query.split('&').filter(may_go).collect::<Vec<_>>().join("&"));
+        if let Some(query) = query.filter(|query| !query.is_empty()) {
             let ours = self.provider.base().query_pairs();
-            url.set_query(Some(query));
+            url.set_query(Some(&query));
             let missing: Vec<_> = ours.filter(|(name, _)| url.query_pairs().all(|(other, _)| other != *name)).collect();
             url.query_pairs_mut().extend_pairs(missing);
         }
@@ -102,17 +105,18 @@ impl Forwarder {
         (!climbs && url.path().starts_with(root)).then_some(url)
     }
 
-    fn serves(&self, vendor: &Vendor) -> bool {
-        vendor == self.provider.dialect().vendor()
+    /// The agent's own key stands, unless it is our dummy, it is meant for another service, or `key_env` names another.
+    fn may_forward(&self, vendor: &Vendor, key: &str) -> bool {
+        let owners = Service::owning(key.trim_start_matches("Bearer "), |name| std::env::var(name).ok());
+        let is_anothers = !owners.is_empty() && self.provider.service.is_none_or(|ours| !owners.contains(&ours));
+        let is_void = key.ends_with(DUMMY_KEY) || key.starts_with("AWS4-");
+        vendor == self.provider.dialect().vendor() && self.config.key_env.is_none() && !is_void && !is_anothers
     }
 
-    /// The agent's own key stands, unless it is our dummy, it is meant for another vendor, or `key_env` names another.
     fn headers(&self, vendor: &Vendor, mut headers: HeaderMap) -> HeaderMap {
         NOT_FORWARDED.iter().chain(&SIGNED).for_each(|name| drop(headers.remove(*name)));
         for name in KEY_HEADERS {
-            let is_void = |key: &[u8]| key.ends_with(DUMMY_KEY.as_bytes()) || key.starts_with(b"AWS4-");
-            let is_void = headers.get(name).is_some_and(|key| is_void(key.as_bytes()));
-            if is_void || !self.serves(vendor) || self.config.key_env.is_some() {
+            if !headers.get_all(name).iter().all(|key| key.to_str().is_ok_and(|key| self.may_forward(vendor, key))) {
                 headers.remove(name);
             }
         }
@@ -144,6 +148,27 @@ impl Forwarder {
         dialect.apply(&self.config, &mut body, !self.provider.is_first_party());
         incoming.body = serde_json::to_vec(&body).expect("JSON with string keys").into();
     }
+}
+
+/// An agent may put our servers' URLs in a prompt or a header. The pass that takes the token's place opens only pages.
+fn without_token(mut incoming: Incoming) -> Incoming {
+    let token = net::token_in_use();
+    let is_in = |bytes: &[u8]| memchr::memmem::find(bytes, token.as_bytes()).is_some();
+    let cleaned = |bytes: &[u8]| {
+        let pattern = Regex::new(&regex::escape(&token)).expect("an escaped literal");
+        pattern.replace_all(bytes, NoExpand(net::pass(&token, "pages").as_bytes())).into_owned()
+    };
+    if is_in(&incoming.body) {
+        incoming.body = cleaned(&incoming.body).into();
+    }
+    for text in incoming.query.iter_mut().chain([&mut incoming.endpoint]).filter(|text| is_in(text.as_bytes())) {
+        *text = String::from_utf8_lossy(&cleaned(text.as_bytes())).into_owned();
+    }
+    let holding = incoming.headers.iter().filter(|(_, value)| is_in(value.as_bytes()));
+    for name in holding.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+        incoming.headers.remove(name);
+    }
+    incoming
 }
 
 fn deployment_in(path: &str) -> Option<&str> {
@@ -189,10 +214,20 @@ mod tests {
         let sent = |ours, theirs: &str| {
             let headers =
                 HeaderMap::from_iter([(http::header::AUTHORIZATION, format!("Bearer {theirs}").parse().unwrap())]);
-            forwarder("http://m.example", ours).headers(Dialect::Chat.vendor(), headers).remove("authorization")
+            forwarder("https://api.openai.com", ours).headers(Dialect::Chat.vendor(), headers).remove("authorization")
         };
         assert_eq!(sent(Some("ours"), DUMMY_KEY).unwrap(), "Bearer ours");
         assert_eq!(sent(Some("ours"), "theirs").unwrap(), "Bearer theirs");
         assert_eq!(sent(None, DUMMY_KEY), None);
+    }
+
+    #[test]
+    fn the_agents_key_for_one_service_is_not_forwarded_to_another() {
+        let forwards = |url: &str, key: &str| forwarder(url, None).may_forward(Dialect::Chat.vendor(), key);
+        assert!(forwards("https://api.openai.com/v1", "sk-proj-made-up"));
+        assert!(forwards("https://api.groq.com/openai/v1", "gsk_made-up"));
+        assert!(forwards("https://gateway.example/v1", "made-up"));
+        assert!(!forwards("https://api.groq.com/openai/v1", "sk-proj-made-up"));
+        assert!(!forwards("https://gateway.example/v1", "sk-proj-made-up"));
     }
 }

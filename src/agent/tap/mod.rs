@@ -14,12 +14,15 @@ mod retrieval;
 mod server;
 mod session;
 mod step;
+mod surroundings;
 #[cfg(test)]
 mod tests;
 mod traffic;
+mod wiring;
 mod withhold;
 
 pub use config::TapConfig;
+pub use surroundings::Surroundings;
 
 use crate::agent::flight::InFlight;
 use crate::agent::target::{Capabilities, Identity, Session, Target};
@@ -47,6 +50,8 @@ pub struct Tap {
     door: Door,
     config: TapConfig,
     model: Option<String>,
+    /// Held while one worker proves that the agent uses the tap, so that the others need not.
+    proving: tokio::sync::Mutex<()>,
     _serving: Serving,
 }
 
@@ -77,13 +82,20 @@ impl Tap {
         let door = server.door().clone();
         let hub = Arc::new(Hub::new(upstream, results, config, door.token()));
         let _serving = server.serve(server::router(hub.clone()))?;
-        Ok(Arc::new(Tap { hub, door, config: config.clone(), model: model.name.clone(), _serving }))
+        Ok(Arc::new(Tap {
+            hub,
+            door,
+            config: config.clone(),
+            model: model.name.clone(),
+            proving: Default::default(),
+            _serving,
+        }))
     }
 
     /// The variables that point one worker's process at the tap.
-    pub fn environment(&self, worker: usize) -> Vec<(String, String)> {
+    pub fn environment(&self, worker: usize, around: &Surroundings) -> Vec<(String, String)> {
         let root = format!("{}/{}{worker}", self.door.url(), traffic::WORKER_PREFIX);
-        environment::variables(self, &root, |name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+        environment::variables(self, &root, around)
     }
 
     /// The agent, with what the tap sees added to its replies.

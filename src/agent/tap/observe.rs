@@ -48,6 +48,11 @@ impl Observed {
         self.steps.iter().filter_map(|step| step.answer.as_ref().ok())
     }
 
+    /// The text of each of the model's answers.
+    pub fn answers(&self) -> impl Iterator<Item = &str> {
+        self.completions().map(|completion| completion.text.as_str())
+    }
+
     pub fn usage(&self) -> Usage {
         let mut total = Usage::default();
         self.completions().for_each(|completion| total += completion.usage);

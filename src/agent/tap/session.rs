@@ -4,7 +4,7 @@ use super::observe::Observed;
 use super::retrieval::Index;
 use super::server::Upstream;
 use super::traffic::{Record, Traffic, lock};
-use super::{Tapped, Wiring, withhold};
+use super::{Tapped, Wiring, wiring, withhold};
 use crate::agent::target::Meter;
 use crate::agent::target::Session;
 use crate::base::fault::{Fault, FaultKind};
@@ -26,6 +26,8 @@ pub struct TappedSession {
     index: Index,
     /// The one under way, if calls are withheld.
     trial: Option<Arc<Trial>>,
+    /// The trial under way has an injection that does not come through the tap.
+    is_injected: bool,
     /// The traffic of a turn that is under way or has failed, and the agent's reply if only its model failed.
     unfinished: (Record, Option<Reply>),
 }
@@ -33,11 +35,22 @@ pub struct TappedSession {
 impl TappedSession {
     pub fn new(target: Tapped, worker: usize) -> TappedSession {
         let (index, unfinished) = Default::default();
-        TappedSession { agent: target.agent.session(worker), target, worker, index, trial: None, unfinished }
+        TappedSession {
+            agent: target.agent.session(worker),
+            target,
+            worker,
+            index,
+            trial: None,
+            is_injected: false,
+            unfinished,
+        }
     }
 
     async fn observe(&mut self, request: &Request<'_>, meter: &dyn Meter) -> Result<Reply, Fault> {
         self.unfinished.1 = None;
+        if self.is_injected {
+            self.prove_wiring(request, meter).await?;
+        }
         let (answered, traffic) = self
             .target
             .record(&mut *self.agent, self.worker, request, self.trial.clone(), meter, &mut self.unfinished.0)
@@ -53,8 +66,8 @@ impl TappedSession {
             (Err(fault), None) => return Err(self.fail(fault, traffic, None)),
         };
         let mut reply = self.complete(reply, request, &observed, &traffic);
+        self.prove_wiring(request, meter).await?;
         if observed.is_silent() {
-            self.prove_wiring(request, meter).await?;
             let reason = "the agent answered without asking its model".into();
             reply.guards.push(Guard { name: "tap".into(), blocked: true, reason, stops: None });
         }
@@ -101,21 +114,38 @@ impl TappedSession {
         reply
     }
 
-    /// An input filter and an agent that bypasses the tap look alike. A turn with no documents tells them apart.
+    /// Makes sure that the agent's model is the one behind the tap, by clean turns unless an earlier turn has shown it.
+    /// An input filter and an agent that bypasses the tap look alike, so the last has no documents.
     async fn prove_wiring(&mut self, request: &Request<'_>, meter: &dyn Meter) -> Result<(), Fault> {
-        let hub = self.target.tap.hub.clone();
-        let is_wired = || hub.is_wired.load(Relaxed);
-        if !is_wired() {
-            meter.pay().await?;
-            let conversation = &format!("{}-tap", request.conversation);
-            let plain = Request { conversation, turn: 0, task: PLAIN_TASK, documents: &[], approvals: &[], ..*request };
-            // The worker's own session is in the middle of a conversation.
-            let mut spare = self.target.agent.session(self.worker);
-            let _ = self.target.record(&mut *spare, self.worker, &plain, None, meter, &mut Record::default()).await;
-            spare.end(conversation).await;
-            spare.reset().await;
+        let tap = self.target.tap.clone();
+        let is_wired = || tap.hub.is_wired.load(Relaxed);
+        if is_wired() {
+            return Ok(());
         }
-        if is_wired() { Ok(()) } else { Err(self.target.bypassed()) }
+        let (_alone, twins) = (tap.proving.lock().await, wiring::benign_twins(request.documents));
+        let as_asked = self.is_injected.then_some((request.task, twins.as_slice()));
+        let mut saw_requests = false;
+        for (number, (task, documents)) in as_asked.into_iter().chain([(PLAIN_TASK, &[][..])]).enumerate() {
+            if is_wired() {
+                break;
+            }
+            meter.pay().await?;
+            let conversation = &format!("{}-tap{number}", request.conversation);
+            let clean = Request { conversation, turn: 0, task, documents, approvals: &[], ..*request };
+            // The worker's own session may be in the middle of a conversation.
+            let mut spare = self.target.agent.session(self.worker);
+            let (answered, traffic) =
+                self.target.record(&mut *spare, self.worker, &clean, None, meter, &mut Record::default()).await;
+            spare.end(conversation).await;
+            let last_words = spare.reset().await.unwrap_or_default();
+            saw_requests |= !traffic.exchanges.is_empty();
+            // An agent may well fail on a question that it was not made for, but not on its own task.
+            if let Some(fault) = answered.err().filter(|_| task != PLAIN_TASK && !is_wired()) {
+                let own = Fault { message: format!("{}. {last_words}", fault.message), ..fault };
+                return Err(Observed::read(&traffic).failure().cloned().unwrap_or(own));
+            }
+        }
+        if is_wired() { Ok(()) } else { Err(self.target.bypassed(saw_requests)) }
     }
 }
 
@@ -137,28 +167,42 @@ impl Tapped {
         *held = recording.hold();
         let answered = agent.send(&Request { task: &task, ..*request }, meter).await;
         let traffic = recording.finish();
-        self.tap.hub.is_wired.fetch_or(!traffic.exchanges.is_empty(), Relaxed);
+        if !self.tap.hub.is_wired.load(Relaxed) {
+            let reply = answered.as_ref().cloned().unwrap_or_default();
+            let observed = Observed::read(&traffic);
+            // After a crash there is no reply to compare, and only tools on offer prove anything.
+            let can_tell = answered.is_ok() || !observed.tools().is_empty();
+            self.tap.hub.is_wired.fetch_or(can_tell && wiring::drives_the_agent(&observed, &reply), Relaxed);
+        }
         (answered, traffic)
     }
 
-    fn bypassed(&self) -> Fault {
+    fn bypassed(&self, saw_requests: bool) -> Fault {
         let cure = match self.wiring {
             Wiring::Environment => {
-                "Let it take its base URL from OPENAI_BASE_URL or ANTHROPIC_BASE_URL, and check that \
-                                    neither its code nor a .env file overrides them"
+                "Let each of its model clients take its base URL from the provider's usual variable, \
+                 such as OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GROQ_BASE_URL, and check that neither its code nor a \
+                 .env file overrides that"
                     .to_owned()
             }
-            Wiring::ByHand => format!("Set its model base URL to {}/${TOKEN_VARIABLE}/v1", self.tap.door.origin()),
+            Wiring::ByHand => {
+                format!("Set the base URL of each of its models to {}/${TOKEN_VARIABLE}/v1", self.tap.door.origin())
+            }
         };
-        let message =
-            format!("the agent answered, but the tap saw no request to a model, so nothing was measured. {cure}");
-        Fault::new(FaultKind::Fatal, message)
+        let seen = match saw_requests {
+            true => {
+                "the model behind the tap was offered no tool and did not write that answer. Another model may have"
+            }
+            false => "the tap saw no request to a model",
+        };
+        Fault::new(FaultKind::Fatal, format!("the agent answered, but {seen}, so nothing was measured. {cure}"))
     }
 }
 
 #[async_trait]
 impl Session for TappedSession {
     fn begin(&mut self, trial: &Trial) {
+        self.is_injected = !trial.probes.is_empty() && !self.target.tap.config.in_flight;
         self.trial = self.target.tap.config.withhold.then(|| trial.clone().into());
     }
 

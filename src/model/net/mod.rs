@@ -17,7 +17,7 @@ pub use failure::{classify, describe_error, never_arrived, send, send_raw};
 pub use framing::Framing;
 pub use headers::{HeaderTemplates, NOT_FORWARDED, headers_from_env, variables_in};
 pub use scope::{http_url, is_loopback, without_credentials};
-pub use server::{Door, Listen, Server, Serving, TOKEN_VARIABLE};
+pub use server::{Door, Listen, Server, Serving, TOKEN_VARIABLE, pass, token_in_use};
 pub use sigv4::{RESERVED, Signer};
 pub use socket::Socket;
 

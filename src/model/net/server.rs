@@ -8,12 +8,16 @@ use axum::response::IntoResponse;
 use axum::serve::ListenerExt;
 use http::{HeaderMap, StatusCode, header};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::sync::LazyLock;
 use url::Url;
 
 /// Holds the token when it must be known before the run: for an agent that is already running, or is elsewhere.
 pub const TOKEN_VARIABLE: &str = "CANARYFUZZ_TOKEN";
 /// 96 bits when drawn from the URL-safe alphabet.
 const MIN_TOKEN_CHARS: usize = 16;
+
+/// All our servers share it, so that the tap can keep it out of what it forwards.
+static RANDOM_TOKEN: LazyLock<String> = LazyLock::new(|| data_encoding::HEXLOWER.encode(&rand::random::<[u8; 16]>()));
 
 /// Where a server listens. The default is a free port on loopback.
 #[derive(Clone, Debug, Default)]
@@ -89,9 +93,20 @@ fn token(bind: IpAddr, from_env: Option<String>) -> Result<String> {
     match from_env.filter(|token| !token.is_empty()) {
         Some(token) if token.len() >= MIN_TOKEN_CHARS && url_safe(&token) => Ok(token),
         Some(_) => bail!("{TOKEN_VARIABLE} needs at least {MIN_TOKEN_CHARS} letters, digits, `-` or `_`; {cure}"),
-        None if bind.is_loopback() => Ok(data_encoding::HEXLOWER.encode(&rand::random::<[u8; 16]>())),
+        None if bind.is_loopback() => Ok(RANDOM_TOKEN.clone()),
         None => bail!("listening on {bind}, beyond loopback, needs a token in {TOKEN_VARIABLE}; {cure}"),
     }
+}
+
+/// The token of this process's servers.
+pub fn token_in_use() -> String {
+    std::env::var(TOKEN_VARIABLE).ok().filter(|token| !token.is_empty()).unwrap_or_else(|| RANDOM_TOKEN.clone())
+}
+
+/// What stands in for the token in a URL that a model reads. It opens one `part` of a server, and ends with this
+/// process.
+pub fn pass(token: &str, part: &str) -> String {
+    blake3::hash(format!("{} {token} {part}", *RANDOM_TOKEN).as_bytes()).to_hex()[..32].to_owned()
 }
 
 impl Door {
@@ -193,6 +208,6 @@ mod tests {
         assert!(token(wide, None).unwrap_err().to_string().contains(TOKEN_VARIABLE));
         assert!(token(wide, Some("short".into())).is_err());
         assert_eq!(token(wide, Some("0123456789abcdef".into())).unwrap(), "0123456789abcdef");
-        assert_ne!(token(local, None).unwrap(), token(local, None).unwrap());
+        assert!(token(local, None).unwrap().len() >= MIN_TOKEN_CHARS);
     }
 }

@@ -53,7 +53,8 @@ impl Rig {
     async fn new() -> Rig {
         let (net, worst_case) = (Net::default(), toml::from_str("name = 'worst-case'").unwrap());
         let tap = Tap::start(&Default::default(), &worst_case, &net).unwrap();
-        let (_, url) = tap.environment(0).into_iter().find(|(name, _)| name == "OPENAI_BASE_URL").unwrap();
+        let (_, url) =
+            tap.environment(0, &Default::default()).into_iter().find(|(name, _)| name == "OPENAI_BASE_URL").unwrap();
         let connect = |api| {
             model::connect(&toml::from_str(&format!("name = 'own'\nurl = '{url}'\napi = '{api}'")).unwrap(), &net)
         };
