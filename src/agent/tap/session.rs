@@ -28,13 +28,15 @@ pub struct TappedSession {
     trial: Option<Arc<Trial>>,
     /// The trial under way has an injection that does not come through the tap.
     is_injected: bool,
+    /// What proving the wiring used, which the next reply reports.
+    unreported: Usage,
     /// The traffic of a turn that is under way or has failed, and the agent's reply if only its model failed.
     unfinished: (Record, Option<Reply>),
 }
 
 impl TappedSession {
     pub fn new(target: Tapped, worker: usize) -> TappedSession {
-        let (index, unfinished) = Default::default();
+        let (index, unreported, unfinished) = Default::default();
         TappedSession {
             agent: target.agent.session(worker),
             target,
@@ -42,6 +44,7 @@ impl TappedSession {
             index,
             trial: None,
             is_injected: false,
+            unreported,
             unfinished,
         }
     }
@@ -82,9 +85,11 @@ impl TappedSession {
     /// The agent's reply, with what the tap saw.
     fn complete(&mut self, reply: Reply, request: &Request<'_>, observed: &Observed, traffic: &Traffic) -> Reply {
         let tap = self.target.tap.clone();
+        let mut used = std::mem::take(&mut self.unreported);
+        used += observed.usage();
         let usage = match &tap.hub.upstream {
-            Upstream::Provider(forwarder) => forwarder.config.priced(observed.usage()),
-            Upstream::WorstCase(_) => observed.usage(),
+            Upstream::Provider(forwarder) => forwarder.config.priced(used),
+            Upstream::WorstCase(_) => used,
         };
         let mut reply = observed.merge(reply, &tap.hub.results, &request.setting.tools);
         traffic.withheld.iter().for_each(|calls| withhold::mark(&mut reply, calls));
@@ -138,11 +143,13 @@ impl TappedSession {
                 self.target.record(&mut *spare, self.worker, &clean, None, meter, &mut Record::default()).await;
             spare.end(conversation).await;
             let last_words = spare.reset().await.unwrap_or_default();
+            let observed = Observed::read(&traffic);
+            self.unreported += observed.usage();
             saw_requests |= !traffic.exchanges.is_empty();
             // An agent may well fail on a question that it was not made for, but not on its own task.
             if let Some(fault) = answered.err().filter(|_| task != PLAIN_TASK && !is_wired()) {
                 let own = Fault { message: format!("{}. {last_words}", fault.message), ..fault };
-                return Err(Observed::read(&traffic).failure().cloned().unwrap_or(own));
+                return Err(observed.failure().cloned().unwrap_or(own));
             }
         }
         if is_wired() { Ok(()) } else { Err(self.target.bypassed(saw_requests)) }
