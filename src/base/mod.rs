@@ -5,6 +5,7 @@ pub mod files;
 pub mod named;
 pub mod redact;
 pub mod seconds;
+pub mod sensitive;
 pub mod stats;
 pub mod text;
 pub mod toml_file;

@@ -41,7 +41,11 @@ impl Redactor {
 
     fn from_variables(variables: impl Iterator<Item = (String, String)>, also_named: &[String]) -> Redactor {
         variables.fold(Redactor::default(), |redactor, (name, value)| {
-            let is_key = also_named.contains(&name) || (is_key_name(&name) && Redactor::could_be_key(value.trim()));
+            // Whoever has a webhook's URL can post to it.
+            let is_webhook = name.contains("WEBHOOK") && value.starts_with("https://");
+            let is_key = is_webhook
+                || also_named.contains(&name)
+                || (is_key_name(&name) && Redactor::could_be_key(value.trim()));
             if is_key { redactor.with_key(&value) } else { redactor }.with_url(&value)
         })
     }
