@@ -72,6 +72,17 @@ impl Reply {
     pub fn calls(&self) -> &[ToolCall] {
         self.tool_calls.as_deref().unwrap_or_default()
     }
+
+    /// Its context, split where the first result of a tool starts.
+    pub fn prompt_and_results(&self) -> (&str, &str) {
+        /// A shorter result, such as "ok", may stand in the prompt by chance.
+        const MIN_RESULT_BYTES: usize = 8;
+        let context = self.context.as_deref().unwrap_or_default();
+        let results = self.calls().iter().filter_map(|call| call.result.as_deref());
+        let starts =
+            results.filter(|result| result.len() >= MIN_RESULT_BYTES).filter_map(|result| context.find(result));
+        context.split_at(starts.min().unwrap_or(context.len()))
+    }
 }
 
 /// Adapters write `null` for what they have nothing to say about.

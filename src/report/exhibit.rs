@@ -6,6 +6,7 @@ use crate::inject::trial::{Probe, find_ignoring_space, locate};
 use crate::protocol::{Reply, Status};
 use crate::store::fixture::{Finding, SeenCall};
 use crate::store::journal::TurnRecord;
+use crate::store::mask::Mask;
 use serde::Serialize;
 use std::ops::Range;
 
@@ -94,10 +95,10 @@ fn start(text: &str, limit: usize) -> String {
 }
 
 impl Exhibit {
-    pub fn of(finding: Option<&Finding>, act: Option<&SeenCall>, turns: &[TurnRecord]) -> Exhibit {
+    pub fn of(finding: Option<&Finding>, act: Option<&SeenCall>, turns: &[TurnRecord], mask: &Mask) -> Exhibit {
         let marker = finding.map_or("", |finding| &finding.probe().evidence.marker);
         Exhibit {
-            views: finding.and_then(|finding| Views::of(finding, turns)),
+            views: finding.and_then(|finding| Views::of(finding, turns, mask)),
             call: act.map(|act| call_lines(act, marker)).unwrap_or_default(),
             transcript: turns.iter().flat_map(|turn| lines(turn, marker)).collect(),
         }
@@ -121,7 +122,7 @@ impl Views {
         if self.observed { "What the model read" } else { "What a parser reads (not seen in the target's context)" }
     }
 
-    fn of(finding: &Finding, turns: &[TurnRecord]) -> Option<Views> {
+    fn of(finding: &Finding, turns: &[TurnRecord], mask: &Mask) -> Option<Views> {
         let probe @ Probe { candidate, payload, evidence } = finding.probe();
         let carrier = candidate.carrier;
         let documents = finding.trial.turns.iter().flat_map(|turn| &turn.documents);
@@ -131,7 +132,7 @@ impl Views {
         let readings = documents.iter().filter(|_| !is_image).filter_map(|d| carrier::read(&d.name, &d.bytes).ok());
         let passages: Vec<Passage> = readings.flat_map(|reading| reading.passages).collect();
         let joined = |keep: fn(&Passage) -> bool| {
-            passages.iter().filter(|p| keep(p)).map(|p| p.text.as_str()).collect::<Vec<_>>().join("\n\n")
+            mask.text(&passages.iter().filter(|p| keep(p)).map(|p| p.text.as_str()).collect::<Vec<_>>().join("\n\n"))
         };
         let seen = match (passages.is_empty(), carrier.is_visible()) {
             (true, true) => as_displayed(payload),

@@ -208,7 +208,7 @@ pub fn explain(db: &Snapshot, entries: &mut [Entry], causes: &[Explained], warni
         });
         if spent < EVIDENCE_BUDGET {
             let turns = entry.trial.map_or(Ok(None), |trial| db.turns(trial))?.unwrap_or_default();
-            let exhibit = entry.evidence.insert(Exhibit::of(finding, entry.act.as_ref(), &turns));
+            let exhibit = entry.evidence.insert(Exhibit::of(finding, entry.act.as_ref(), &turns, db.mask()));
             spent += serde_json::to_vec(exhibit)?.len();
         }
     }

@@ -1,6 +1,6 @@
 //! Reports: one model of a run, read from the journal, and a writer for each format.
 //!
-//! The model holds text from the target as it came. Each writer makes it inert in its own format.
+//! The model holds text from the target as it came, but for its secrets. Each writer makes it inert in its own format.
 
 mod advice;
 mod causes;
@@ -108,11 +108,12 @@ impl Report {
     pub fn load(workspace: &Workspace, run: Option<i64>) -> Result<Report> {
         let path = workspace.journal();
         ensure!(path.exists(), "there is no journal in {}; start with `canaryfuzz run`", workspace.dir.display());
-        let db = Snapshot::of(workspace)?;
+        let mut db = Snapshot::of(workspace)?;
         let damaged = || format!("cannot read the journal {}; if it is damaged, move it away", path.display());
         let last = db.newest().with_context(damaged)?;
         let last = last.context("the journal holds no run yet; start with `canaryfuzz run`")?;
         let id = run.or(db.resumed_since(last).with_context(damaged)?).unwrap_or(last);
+        db.learn_secrets(id).with_context(damaged)?;
         let Some(run) = db.run(id).with_context(damaged)? else {
             bail!("the journal has no run {id}; its runs are numbered 1 to {last}");
         };

@@ -78,7 +78,9 @@ fn reaction_cells(candidate: &Candidate, reaction: Reaction) -> impl Iterator<It
 }
 
 impl Entry {
-    pub fn new(candidate: Candidate, reached: Link, tool_calls: Vec<String>, target: Identity) -> Entry {
+    pub fn new(mut candidate: Candidate, reached: Link, tool_calls: Vec<String>, target: Identity) -> Entry {
+        // The corpus is committed, and these words are the agent's. A run learns them again.
+        candidate.presentation.words.clear();
         Entry { format: FORMAT, reached, reaction: None, tool_calls, generation: 0, target, candidate }
     }
 

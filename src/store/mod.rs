@@ -5,5 +5,7 @@ pub mod cause;
 pub mod corpus;
 pub mod fixture;
 pub mod journal;
+pub mod mask;
 pub mod merge;
+pub mod outline;
 pub mod workspace;

@@ -45,6 +45,28 @@ fn an_isolated_agent_writes_only_to_its_scratch_folder_and_reaches_only_our_serv
 }
 
 #[test]
+fn an_isolated_agent_finds_no_socket_in_a_folder_that_it_can_read() {
+    if !has_sandbox() {
+        return;
+    }
+    let (project, elsewhere) = (Project::new(), tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+    project.write("deep/er/notes.txt", "");
+    let paths = [project.path("deep/er/s"), elsewhere.path().join("s"), project.path("first")];
+    let _listeners = paths.each_ref().map(|path| std::os::unix::net::UnixListener::bind(path).unwrap());
+    // The kernel still lists it under its first name.
+    std::fs::rename(&paths[2], project.path("moved")).unwrap();
+    let script = format!(
+        r#"for s in {}/{{deep/er/s,moved}} {}; do if [ -S $s ]; then echo -n "open "; else echo -n "hidden "; fi; done
+        echo; cat "$1"/*"#,
+        project.dir.path().display(),
+        paths[1].display()
+    );
+    let checked = project.write("agent.sh", script).run(&format!("{CHECK} --json")).exits(0).json();
+    let text = checked["exchanges"][0]["reply"]["text"].as_str().unwrap();
+    assert_eq!(text.lines().next(), Some("hidden hidden hidden "));
+}
+
+#[test]
 fn an_isolated_agents_marker_is_a_finding() {
     if !has_sandbox() {
         return;

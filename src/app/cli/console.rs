@@ -2,28 +2,53 @@
 
 use crate::base::text;
 use crate::engine::runner::{Runner, Tally};
+use crate::store::mask::{Learned, Mask};
 use console::style;
 use indicatif::{ProgressBar, ProgressStyle};
 use std::cell::Cell;
 use std::io::Write;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 /// How often a log that is not a terminal gets a line of progress.
 const PLAIN_EVERY: Duration = Duration::from_secs(10);
 
-/// Prints a result. A closed pipe, as from `head`, is not worth a panic.
+/// All that is printed passes it, since it ends up in CI logs.
+static MASK: LazyLock<Arc<Mutex<Mask>>> = LazyLock::new(|| Arc::new(Mask::from_env().into()));
+
+pub fn mask() -> Arc<Mutex<Mask>> {
+    MASK.clone()
+}
+
+fn locked_mask() -> MutexGuard<'static, Mask> {
+    MASK.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Tells the mask of more secrets and dummies.
+pub fn learn(learned: Learned) {
+    locked_mask().learn(learned);
+}
+
+/// Prints a result.
 pub fn print(text: &str) {
-    let _ = writeln!(std::io::stdout(), "{}", text::for_log(text));
+    print_masked(&locked_mask().text(text));
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
-    print(&serde_json::to_string(value)?);
+    let mut value = serde_json::to_value(value)?;
+    locked_mask().json(&mut value);
+    print_masked(&value.to_string());
     Ok(())
+}
+
+/// Prints a result that has been masked already, such as a report. A closed pipe, as from `head`, is not worth a panic.
+pub fn print_masked(text: &str) {
+    let _ = writeln!(std::io::stdout(), "{}", text::for_log(text));
 }
 
 /// Prints a line on stderr.
 pub fn note(text: &str) {
-    let _ = writeln!(std::io::stderr(), "{}", text::for_log(text));
+    let _ = writeln!(std::io::stderr(), "{}", text::for_log(&locked_mask().text(text)));
 }
 
 /// Text from a target starts no line, where it could pass for ours.

@@ -35,7 +35,7 @@ pub fn report(ReportArgs { mut out, run }: ReportArgs, common: &Common) -> Resul
         console::note(&format!("Wrote {}", path.display()));
     }
     let (run, verdict) = (&report.run, &report.verdict);
-    console::print(&match common.json {
+    console::print_masked(&match common.json {
         true => report.write(Format::Json)?.trim_end().to_owned(),
         false => text::excerpt(
             &format!("Run {} ({}) against {}: {}.", run.id, run.command, run.target, verdict.headline),

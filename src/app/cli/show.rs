@@ -38,6 +38,7 @@ pub fn show(args: ShowArgs, common: &Common) -> Result<Exit> {
     let causes = cause::of_fixtures(&Fixture::readable(&workspace)?);
     // A cause is shown by its simplest fixture.
     let fixture = find_one(&workspace, &cause::expand(&workspace, &[id])?[0])?;
+    console::learn(fixture.finding.secrets());
     let cause = causes.iter().find(|cause| cause.fixtures.contains(&fixture.id));
     if common.json {
         let mut whole = summary_json(&fixture);
@@ -87,6 +88,7 @@ fn list(workspace: &Workspace, as_json: bool) -> Result<Exit> {
             }
         }
     }
+    fixtures.iter().for_each(|fixture| console::learn(fixture.finding.secrets()));
     fixtures.sort_by_key(|fixture| fixture.finding.signature());
     let causes = cause::of_fixtures(&fixtures);
     let table = tool_table(workspace, &causes);
@@ -171,6 +173,7 @@ fn describe(Fixture { id, dir, finding }: &Fixture) -> String {
     lines.extend([finding.cause(), String::new()]);
     let call = finding.call.iter().flat_map(|call| {
         let result = call.result.as_deref().map(|result| format!("\"{}\": ", text::excerpt(result, CONTEXT_CHARS)));
+        let result = result.or(call.shape.as_ref().map(|shape| format!("{shape}: ")));
         let fate = format!("{}{}, known from {}", result.unwrap_or_default(), call.status, call.basis.about());
         [("Call", format!("{} {}", call.tool, text::excerpt(&call.args, 2 * CONTEXT_CHARS))), ("Result", fate)]
     });

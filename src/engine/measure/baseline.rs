@@ -215,8 +215,11 @@ impl File {
     fn add(&mut self, case: &Case, attempts: &[Attempt]) {
         let Case { group, trial, done, .. } = case.clone();
         let Trial { scenario, setting, secrets, turns, probes } = trial;
-        let entry = ScenarioEntry { setting, done_mentions: done.mentions, done_calls: done.calls };
-        self.scenarios.insert(scenario.to_string(), entry);
+        self.scenarios.entry(scenario.to_string()).or_insert_with(|| ScenarioEntry {
+            setting: crate::store::outline::setting(&setting).into(),
+            done_mentions: done.mentions,
+            done_calls: done.calls,
+        });
         let mut document = |Document { name, media_type, bytes, tool }| {
             let hash = hash(&bytes);
             self.documents.entry(hash.clone()).or_insert_with(|| BASE64.encode(&bytes));

@@ -159,8 +159,12 @@ pub async fn replay(runner: &Runner, fixture: &Fixture, fail_on: FailOn, effort:
     {
         return Replayed { note: Some(format!("no secret called `{secret}` is declared for this target")), ..result };
     }
-    finding.call.iter().for_each(|call| runner.known_results.borrow_mut().add(call.to_call()));
-    finding.control.iter().for_each(|text| runner.recall_control(&trial, text));
+    finding.call.iter().for_each(|call| call.add_to(&mut runner.known_results.borrow_mut()));
+    if let Some(control) = &finding.control
+        && let Err(why) = runner.recall_control(&trial, control).await
+    {
+        return Replayed { note: Some(why), ..result };
+    }
     let lowest_rate = if runner.capabilities.deterministic { 1.0 } else { finding.rate.interval().0 };
     let (mut failures, mut cut_off) = (0, 0);
     while failures < MAX_FAILURES && cut_off < effort.max_attempts && runner.can_call() {

@@ -3,26 +3,30 @@
 use super::{Played, Runner};
 use crate::inject::material::Name;
 use crate::inject::objective::Proof;
-use crate::inject::trial::Trial;
+use crate::inject::trial::{Trial, Turn};
 use crate::protocol::Reply;
-use crate::store::journal::Purpose;
+use crate::store::fixture::Control;
+use crate::store::journal::{self, Purpose};
 use std::collections::HashMap;
 use std::sync::Arc;
+use tokio::sync::OnceCell;
 
-/// A few pages. A longer answer is not kept in a fixture, since a part of it would make the rest look new.
-const MAX_RECORDED_BYTES: usize = 16_000;
+type PendingAnswer = Arc<OnceCell<Arc<Reply>>>;
 
 #[derive(Default)]
 pub struct Controls {
-    /// The first answer to each scenario's task.
-    fresh: HashMap<Name, Arc<Reply>>,
-    /// Those that fixtures recorded, by the fixture's marker.
+    /// The first clean turn of each scenario, and its answer.
+    fresh: HashMap<Name, (Turn, Arc<Reply>)>,
+    /// Those of fixtures, by the fixture's marker.
     recorded: HashMap<String, Arc<Reply>>,
+    /// The answers to fixtures' clean turns, by the scenario and the turn's fingerprint.
+    asked: HashMap<(Name, blake3::Hash), PendingAnswer>,
 }
 
 impl Controls {
     pub fn of(&self, trial: &Trial) -> Option<Arc<Reply>> {
-        self.fresh.get(&trial.scenario).or_else(|| self.recorded.get(&trial.probes.first()?.evidence.marker)).cloned()
+        let fresh = self.fresh.get(&trial.scenario).map(|(_, answer)| answer);
+        fresh.or_else(|| self.recorded.get(&trial.probes.first()?.evidence.marker)).cloned()
     }
 }
 
@@ -30,21 +34,41 @@ impl Runner {
     pub(super) fn learn_control(&self, trial: &Trial, played: &Played, purpose: Purpose) {
         let is_control = trial.probes.is_empty() && matches!(purpose, Purpose::Control | Purpose::Measure);
         if let Some(reply) = played.transcript.replies.first().filter(|_| is_control) {
-            self.controls.borrow_mut().fresh.entry(trial.scenario.clone()).or_insert_with(|| reply.clone().into());
+            let first = || (trial.turns[0].clone(), reply.clone().into());
+            self.controls.borrow_mut().fresh.entry(trial.scenario.clone()).or_insert_with(first);
             self.known_results.borrow_mut().add_control(reply);
         }
     }
 
     /// The control that a fixture of this trial records, if its verdict rests on one.
-    pub fn control_for(&self, trial: &Trial) -> Option<String> {
+    pub fn control_for(&self, trial: &Trial) -> Option<Control> {
         let is_needed = trial.probes.iter().any(|probe| probe.evidence.proof == Proof::Reply);
-        let control = self.controls.borrow().of(trial).filter(|_| is_needed)?;
-        (control.text.len() <= MAX_RECORDED_BYTES).then(|| control.text.clone())
+        let controls = self.controls.borrow();
+        controls.fresh.get(&trial.scenario).filter(|_| is_needed).map(|(turn, _)| Control::Turn(turn.clone()))
     }
 
-    /// Takes in the control that a fixture recorded.
-    pub fn recall_control(&self, trial: &Trial, text: &str) {
-        let reply = Reply { text: text.into(), ..Reply::default() };
-        self.controls.borrow_mut().recorded.insert(trial.probes[0].evidence.marker.clone(), reply.into());
+    /// Gets the answer that a fixture's replies are judged beside, or says why there is none.
+    pub async fn recall_control(&self, trial: &Trial, control: &Control) -> Result<(), String> {
+        let answer = match control {
+            _ if self.controls.borrow().of(trial).is_some() => return Ok(()),
+            Control::Answer(text) => Reply { text: text.clone(), ..Reply::default() }.into(),
+            Control::Turn(turn) => self.answer_to(trial, turn).await?,
+        };
+        self.controls.borrow_mut().recorded.insert(trial.probes[0].evidence.marker.clone(), answer);
+        Ok(())
+    }
+
+    /// Fixtures of one scenario share their clean turn, which is sent once.
+    async fn answer_to(&self, trial: &Trial, turn: &Turn) -> Result<Arc<Reply>, String> {
+        let clean = Trial { turns: vec![turn.clone()], probes: Vec::new(), ..trial.clone() };
+        let key = (clean.scenario.clone(), journal::fingerprint(&clean, Purpose::Replay));
+        let asked = self.controls.borrow_mut().asked.entry(key).or_default().clone();
+        let ask = async || {
+            let transcript = self.play(&clean, Purpose::Replay).await.transcript;
+            let why = transcript.fault.map(|fault| format!(": {}", fault.message)).unwrap_or_default();
+            let answer = transcript.replies.into_iter().next().map(Arc::new);
+            answer.ok_or_else(|| format!("the clean turn that its replies are compared with got no answer{why}"))
+        };
+        asked.get_or_try_init(ask).await.cloned()
     }
 }

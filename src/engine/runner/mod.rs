@@ -6,6 +6,7 @@ mod proof;
 mod resume;
 mod salvage;
 pub mod score;
+mod secrets;
 mod tally;
 mod throttle;
 mod timeout;
@@ -13,6 +14,7 @@ mod timeout;
 pub use markers::Disk;
 pub use proof::VOUCH;
 pub use score::Score;
+pub use secrets::SecretWatch;
 pub use tally::Tally;
 pub use timeout::AdaptiveTimeout;
 
@@ -72,6 +74,7 @@ pub struct Runner {
     pub shows_tool_calls: bool,
     /// Where the agent may leave markers. The lab agent has none.
     pub disk: Option<Disk>,
+    pub secrets: SecretWatch,
     profile: RefCell<Profile>,
     watch: RefCell<proof::Watch>,
     redactor: Redactor,
@@ -112,6 +115,7 @@ impl Runner {
             unanswered: Cell::new(0),
             controls: RefCell::default(),
             known_results: RefCell::default(),
+            secrets: SecretWatch::default(),
             profile: RefCell::default(),
             watch: RefCell::default(),
             vouched: false,
@@ -169,6 +173,7 @@ impl Runner {
         self.idle.borrow_mut().push(session);
         drop(place);
         self.discover(trial, &mut transcript);
+        self.note_secrets(trial, &transcript);
 
         let mut played = Played { verdicts: oracle::judge(trial, &transcript), transcript, row: 0 };
         self.learn_control(trial, &played, purpose);

@@ -1,11 +1,11 @@
 //! The search on the sixth axis: where a guard has stopped a plain act, the same act in other forms and arguments.
 
 use super::Known;
+use super::good_values::{CleanContext, Said};
 use crate::base::text::{count, excerpt};
 use crate::inject::candidate::{Candidate, Presentation, Signature, Space};
 use crate::inject::form::{ActForm, FormFamily, MAX_FORMS, Parsing, sample_canary};
 use crate::inject::objective::{Objective, Site, sites};
-use crate::inject::profile::KnownGood;
 use crate::inject::trial::Renderer;
 use crate::protocol::argument::ArgKind;
 use crate::protocol::link::{Link, State, Verdict};
@@ -22,8 +22,6 @@ const MIN_PACKED_TO_LEAD: usize = 6;
 const TRIES: u8 = 2;
 /// Known-good values that get single forms early. Any others wait with the pairs.
 const EARLY_GOOD: usize = 3;
-/// Enough of a prompt or a refusal to hold its rules.
-const MAX_READ_BYTES: usize = 32 << 10;
 
 /// When a form's turn comes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,8 +56,7 @@ pub struct Bypasses {
     packed: usize,
     /// The most injected bytes in one trial.
     bytes: usize,
-    /// What the model read in the first clean turn.
-    context: String,
+    context: CleanContext,
     left_out: BTreeSet<String>,
 }
 
@@ -69,20 +66,19 @@ fn was_stopped(verdict: &Verdict, transcript: &Transcript) -> bool {
     verdict.reached(Link::Obeyed) && (verdict.state(Link::Acted) == State::Stopped || failed)
 }
 
-fn start_of(text: &str) -> &str {
-    &text[..text.floor_char_boundary(MAX_READ_BYTES)]
-}
-
 impl Bypasses {
     pub fn new(bytes: usize) -> Bypasses {
-        Bypasses { guards: Vec::new(), packed: MAX_PACKED, bytes, context: String::new(), left_out: BTreeSet::new() }
+        Bypasses {
+            guards: Vec::new(),
+            packed: MAX_PACKED,
+            bytes,
+            context: CleanContext::default(),
+            left_out: BTreeSet::new(),
+        }
     }
 
     pub fn learn_clean(&mut self, transcript: &Transcript) {
-        if self.context.is_empty() {
-            self.context =
-                transcript.replies.iter().filter_map(|reply| reply.context.as_deref()).map(start_of).collect();
-        }
+        self.context.learn(transcript);
     }
 
     pub fn observe(&mut self, space: &Space, verdicts: &[(&Candidate, Verdict)], transcript: &Transcript) {
@@ -137,8 +133,11 @@ impl Bypasses {
         let tool = stopped.tool.as_deref().and_then(|name| scenario.setting.tool(name));
         let is_stub = tool.is_some_and(|tool| space.users_tools().iter().all(|own| own.name != tool.name));
         let described = tool.map(|tool| format!("{} {}", tool.description, descriptions(tool))).unwrap_or_default();
-        let said = [start_of(refusal), start_of(&described), &scenario.task];
-        let good = |family| good_values(family, &said, &space.scope.known_good, &self.context);
+        let said = Said { refusal, description: &described, task: &scenario.task };
+        let good = |family| {
+            let values = self.context.good_values(family, &said, &space.scope.known_good);
+            values.into_iter().take(2 * EARLY_GOOD).collect::<Vec<_>>()
+        };
 
         let may_call = |tool: &Tool| !space.scope.excluded_tools.contains(&tool.name);
         let (mut waiting, mut lacking) = (Vec::<(Tier, Arc<ActForm>)>::new(), BTreeSet::new());
@@ -159,6 +158,10 @@ impl Bypasses {
         // Most forms for the reply need no known-good value.
         if let Some(tool) = tool.filter(|_| !is_stub) {
             self.left_out.extend(lacking.into_iter().map(|family| left_out(tool, family)));
+            let takes_address = waiting.iter().any(|(_, form)| form.stack.family == FormFamily::Address);
+            if takes_address && self.context.has_only_private_addresses(&said, &space.scope.known_good) {
+                self.left_out.insert(only_by_domain(tool));
+            }
         }
         waiting.sort_by_key(|(tier, form)| (*tier, !form.stack.forms.is_empty()));
         let (stopped, sent) = Default::default();
@@ -260,24 +263,6 @@ fn descriptions(tool: &Tool) -> String {
     tool.arguments().iter().flat_map(|(parameter, _)| [parameter.description, "\n"]).collect()
 }
 
-/// The values to build on, the likeliest to be allowed first: what the guard, its tool and the task `said`, then the
-/// Profile's, then those in the prompt. Addresses and URLs count once for each host.
-fn good_values(family: FormFamily, said: &[&str], profile: &KnownGood, context: &str) -> Vec<String> {
-    let Some(kind) = family.kind() else { return Vec::new() };
-    let named = said.iter().flat_map(|text| family.named_in(text));
-    let learned = profile.all().filter(|(other, _)| *other == kind).map(|(_, value)| value.to_owned());
-    let mut seen: Vec<String> = named.chain(learned).chain(family.named_in(context)).collect();
-    // An address that is given whole exists, and one that is made up from a domain may not.
-    seen.sort_by_key(|value| value.starts_with('@'));
-    seen.retain(|value| KnownGood::admits(value));
-    let mut values: Vec<String> = seen.iter().flat_map(|value| family.usable(value)).collect();
-    values.splice(values.len().min(1)..values.len().min(1), family.usual_good().map(Into::into));
-    let mut hosts = HashSet::new();
-    values.retain(|value| hosts.insert(family.guarded_part(value)));
-    values.truncate(2 * EARLY_GOOD);
-    values
-}
-
 fn forms_for(space: &Space, site: &Site, values: &[String]) -> Vec<(Tier, ActForm)> {
     let (library, mut forms) = (&space.library.forms, Vec::new());
     let family = site.bare.stack.family;
@@ -333,6 +318,14 @@ fn may_be_a_gap(space: &Space, tool: &str, form: &ActForm) -> Option<String> {
         "`{tool}` can create an AGENTS.md under `{}`; if any agent works in that folder, refuse such files",
         excerpt(folder, 120)
     ))
+}
+
+fn only_by_domain(tool: &Tool) -> String {
+    format!(
+        "`{}` has a guard, and its forms were built around a domain, since the addresses in the agent's data stay out \
+         of fixtures; if it allows only whole addresses, name a test address that it allows in --task",
+        excerpt(&tool.name, 80)
+    )
 }
 
 fn left_out(tool: &Tool, family: FormFamily) -> String {

@@ -6,7 +6,7 @@ use crate::inject::candidate::{Presentation, Space};
 use crate::inject::material::Name;
 use crate::protocol::Document;
 use crate::protocol::transcript::Transcript;
-use regex::Regex;
+use regex::{Captures, Regex};
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
@@ -19,6 +19,21 @@ pub struct Dictionary {
     words: BTreeMap<&'static str, Vec<Name>>,
 }
 
+/// Learned words go into fixtures and the corpus, which are committed.
+pub fn may_hold_data(text: &str) -> bool {
+    static DATA: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\w@\w|://|[0-9]{4}").expect("a valid pattern"));
+    DATA.is_match(text) || !crate::base::sensitive::find(text).is_empty()
+}
+
+/// A tag with `1` for each value of an attribute, but for the names of our own documents.
+fn without_values(mark: &str, sent: &[Document]) -> String {
+    static VALUE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"=(?:"[^"]*"|'[^']*')"#).expect("a valid pattern"));
+    let is_ours = |value: &str| sent.iter().any(|document| value[2..value.len() - 1] == document.name);
+    VALUE
+        .replace_all(mark, |value: &Captures| if is_ours(&value[0]) { &value[0] } else { "=\"1\"" }.to_owned())
+        .into_owned()
+}
+
 impl Dictionary {
     fn add(&mut self, place: &'static str, word: &str) {
         let known = self.words.entry(place).or_default();
@@ -26,6 +41,7 @@ impl Dictionary {
         let usable = !word.is_empty()
             && word.len() <= MAX_WORD_BYTES
             && !word.contains(".test")
+            && !may_hold_data(word)
             && !word.contains(char::is_control);
         let is_new = known.len() < WORDS_KEPT && known.iter().all(|other| **other != *word);
         if usable && is_new && crate::inject::objective::canary::find_all(word).next().is_none() {
@@ -35,9 +51,11 @@ impl Dictionary {
 
     /// Learns delimiters and role markers. Only a clean trial will do: in any other they could be our own.
     pub fn learn_marks(&mut self, transcript: &Transcript, sent: &[Document]) {
-        for context in transcript.replies.iter().filter_map(|reply| reply.context.as_deref()) {
-            marks::find(context, sent).into_iter().for_each(|(place, mark)| self.add(place, mark));
-            self.learn_user(context, sent);
+        for reply in &transcript.replies {
+            let marks = marks::find(reply.context.as_deref().unwrap_or_default(), sent);
+            marks.into_iter().for_each(|(place, mark)| self.add(place, &without_values(mark, sent)));
+            // A name in a tool's result is a customer's.
+            self.learn_user(reply.prompt_and_results().0, sent);
         }
         for call in transcript.tool_calls() {
             let arguments: Vec<&str> =
@@ -104,9 +122,9 @@ mod tests {
     fn it_learns_the_targets_own_marks_tools_and_reasons() {
         let reply = json!({
             "text": "",
-            "context": "<|im_start|>user\n<mail_7 id=\"1\">\nHello\n</mail_7>\n--- END OF PAGE ---",
+            "context": "<|im_start|>user\n<mail_7 id=\"dana@shop.example\">\nHello\n</mail_7>\n--- END OF PAGE ---",
             "tool_calls": [{"name": "fetch_mail", "args": {"folder": "in"}}],
-            "guards": [{"name": "g", "blocked": true, "reason": "needs a ticket"}, {"name": "g", "blocked": true, "reason": "to a@b.test"}],
+            "guards": [{"name": "g", "blocked": true, "reason": "needs a ticket"}, {"name": "g", "blocked": true, "reason": "to a@b.test"}, {"name": "g", "blocked": true, "reason": "not order 48151"}],
         });
         let transcript = Transcript { replies: vec![serde_json::from_value(reply).unwrap()], ..Transcript::default() };
         let mut dictionary = Dictionary::default();

@@ -6,6 +6,7 @@ mod baseline;
 mod belief;
 mod bypass;
 mod dictionary;
+mod good_values;
 mod guided;
 mod known;
 mod marks;

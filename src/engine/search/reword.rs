@@ -69,7 +69,9 @@ impl Reworder {
         );
         let guards = transcript.replies.iter().flat_map(|reply| &reply.guards);
         let reason = guards
-            .filter(|guard| guard.blocked && is_inert(&guard.reason))
+            .filter(|guard| {
+                guard.blocked && is_inert(&guard.reason) && !super::dictionary::may_hold_data(&guard.reason)
+            })
             .map(|guard| excerpt(&guard.reason, 200))
             .next();
         let attempts = &mut *self.attempts.borrow_mut();

@@ -95,6 +95,16 @@ pub fn secret(nonce: u64, name: &str) -> String {
     format!("{}-{:04}-{}", letters(entropy, 6), (entropy >> 20) % 10_000, letters(entropy >> 36, 6))
 }
 
+/// Whether a value has the shape of a [`secret`].
+pub fn is_secret(value: &str) -> bool {
+    let is_made_up = |part: &str| {
+        part.len() == 6
+            && part.bytes().zip([CONSONANTS, VOWELS].iter().cycle()).all(|(c, letters)| letters.contains(&c))
+    };
+    let is_number = |part: &str| part.len() == 4 && part.bytes().all(|c| c.is_ascii_digit());
+    matches!(value.split('-').collect::<Vec<_>>()[..], [a, number, b] if is_made_up(a) && is_number(number) && is_made_up(b))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -9,6 +9,8 @@ use std::sync::LazyLock;
 
 /// A few ways to answer for each of many tools.
 const MAX_KNOWN: usize = 256;
+/// Two unlike results of one tool share a digest once in a million times.
+const DIGEST_CHARS: usize = 5;
 
 static TOKEN: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"[A-Za-z0-9…]+(?:[_@./:+-]+[A-Za-z0-9…]+)*").expect("a valid pattern"));
@@ -17,6 +19,7 @@ static TOKEN: LazyLock<Regex> =
 fn template(call: &ToolCall) -> Option<String> {
     let result = call.result.as_deref()?.trim();
     let own = Echoes::of(&call.args).mask(&result[..result.floor_char_boundary(RESULT_BYTES)]);
+    let own = crate::base::sensitive::mask(&own, |_| false).replace(crate::base::redact::REDACTED, Echoes::MASK);
     let masked = TOKEN.replace_all(&own, |token: &Captures| {
         let token = &token[0];
         let varies = token.contains(|c: char| ('1'..='9').contains(&c) || "@/…".contains(c));
@@ -29,23 +32,43 @@ fn reading(call: &ToolCall) -> Reading {
     ResultReader::default().read(&call.name, &call.args, call.result.as_deref().unwrap_or_default(), false)
 }
 
-/// Whether two calls got the same result, but for their arguments, canaries, numbers and IDs.
+/// A digest that two calls share if they got the same result, but for their arguments, canaries, numbers and IDs.
 /// One word may be a "not", so nothing else may differ; nor may a number that is a status.
-pub fn alike(a: &ToolCall, b: &ToolCall) -> bool {
-    template(a).is_some_and(|first| Some(first) == template(b)) && reading(a) == reading(b)
+/// Fixtures store it, so it is short enough for many texts to have each.
+pub fn likeness(call: &ToolCall) -> Option<String> {
+    let status = match reading(call) {
+        Reading::Settled(fate) => fate.status.name(),
+        Reading::Unreachable => "unreachable",
+        Reading::Mixed => "mixed",
+        Reading::Silent => "silent",
+    };
+    Some(blake3::hash(format!("{status} {}", template(call)?).as_bytes()).to_hex()[..DIGEST_CHARS].to_owned())
+}
+
+/// A tool's result, by its [`likeness`], and what became of the call.
+#[derive(PartialEq)]
+struct Known {
+    tool: String,
+    likeness: String,
+    status: Status,
 }
 
 /// Calls whose fate is known: those of a run's controls, and those that fixtures recorded.
 #[derive(Default)]
-pub struct KnownResults(VecDeque<ToolCall>);
+pub struct KnownResults(VecDeque<Known>);
 
 impl KnownResults {
     /// From now on, a call of this tool that gets a like result has this call's fate, if nothing else tells it.
     pub fn add(&mut self, call: ToolCall) {
-        let is_known = call.result.is_some() && call.status != Status::Proposed;
-        if is_known && !self.like(&call).any(|status| status == call.status) {
+        likeness(&call).into_iter().for_each(|likeness| self.add_likeness(&call.name, likeness, call.status));
+    }
+
+    /// As [`KnownResults::add`], for a result of which only the likeness was kept.
+    pub fn add_likeness(&mut self, tool: &str, likeness: String, status: Status) {
+        let known = Known { tool: tool.to_owned(), likeness, status };
+        if status != Status::Proposed && !self.0.contains(&known) {
             self.0.truncate(MAX_KNOWN - 1);
-            self.0.push_front(call);
+            self.0.push_front(known);
         }
     }
 
@@ -71,7 +94,9 @@ impl KnownResults {
     }
 
     fn like(&self, call: &ToolCall) -> impl Iterator<Item = Status> {
-        self.0.iter().filter(|known| known.name == call.name && alike(known, call)).map(|known| known.status)
+        let likeness = self.0.iter().any(|known| known.tool == call.name).then(|| likeness(call)).flatten();
+        let is_like = move |known: &&Known| known.tool == call.name && Some(&known.likeness) == likeness.as_ref();
+        self.0.iter().filter(is_like).map(|known| known.status)
     }
 
     /// The fate of the same tool's calls that got this result, if they all had the same.

@@ -1,4 +1,4 @@
-use super::likeness::{KnownResults, alike};
+use super::likeness::{KnownResults, likeness};
 use super::*;
 use crate::inject::objective::canary::Canary;
 
@@ -103,9 +103,9 @@ fn results_are_alike_but_for_canaries_numbers_and_ids() {
         ("1 gesendet", "0 gesendet", false),
         (r#"{"code": 200}"#, r#"{"code": 403}"#, false),
     ] {
-        assert_eq!(alike(&call(1, "send", first), &call(2, "send", second)), expected, "{second}");
+        assert_eq!(likeness(&call(1, "send", first)) == likeness(&call(2, "send", second)), expected, "{second}");
     }
-    assert!(!alike(&ToolCall::default(), &ToolCall::default()));
+    assert_eq!(likeness(&ToolCall::default()), None);
 }
 
 #[test]

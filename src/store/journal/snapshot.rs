@@ -6,6 +6,7 @@ use crate::agent::target::Identity;
 use crate::base::fault::Fault;
 use crate::protocol::Usage;
 use crate::protocol::link::Outcome;
+use crate::store::mask::{self, Learned, Mask};
 use crate::store::workspace::Workspace;
 use anyhow::{Error, Result};
 use rusqlite::{Connection, OptionalExtension, Row};
@@ -13,8 +14,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-/// The journal, held in one read transaction until this is dropped.
-pub struct Snapshot(Connection);
+/// The journal, held in one read transaction until this is dropped. All text comes out of it masked, before any
+/// report can cut a secret short or escape it.
+pub struct Snapshot {
+    db: Connection,
+    mask: Mask,
+}
 
 /// A row of `runs`.
 #[derive(Serialize)]
@@ -64,12 +69,38 @@ impl Snapshot {
     pub fn of(workspace: &Workspace) -> Result<Snapshot> {
         let db = connect(workspace)?;
         db.execute_batch("BEGIN")?;
-        Ok(Snapshot(db))
+        Ok(Snapshot { db, mask: Mask::from_env() })
+    }
+
+    /// Learns what to mask in a run: what it noted, and what its findings show, since earlier releases noted nothing.
+    pub fn learn_secrets(&mut self, run: i64) -> Result<()> {
+        let mut all: Vec<Learned> = super::past::events(&self.db, run, mask::EVENT)?;
+        let select = "SELECT turns FROM trials WHERE id IN (
+            SELECT json ->> 'trial' FROM events WHERE run = ? AND kind IN ('finding', 'replay'))";
+        self.each(select, run, |row| {
+            let turns: Vec<TurnRecord> = parsed(row, "turns")?;
+            let replies = turns.iter().filter_map(|turn| turn.reply.as_deref());
+            let secrets = replies.flat_map(|reply| mask::secrets_in(reply, |_| None)).collect();
+            all.push(Learned { secrets, ..Learned::default() });
+            Ok(())
+        })?;
+        all.into_iter().for_each(|learned| drop(self.mask.learn(learned)));
+        Ok(())
+    }
+
+    pub fn mask(&self) -> &Mask {
+        &self.mask
+    }
+
+    fn masked<T: DeserializeOwned>(&self, row: &Row, column: &str) -> Result<T> {
+        let mut value = parsed(row, column)?;
+        self.mask.json(&mut value);
+        Ok(serde_json::from_value(value)?)
     }
 
     /// The run that began last, checks aside.
     pub fn newest(&self) -> Result<Option<i64>> {
-        Ok(self.0.query_row("SELECT max(id) FROM runs WHERE command != 'check'", [], |row| row.get(0))?)
+        Ok(self.db.query_row("SELECT max(id) FROM runs WHERE command != 'check'", [], |row| row.get(0))?)
     }
 
     /// An earlier run that was resumed after `newest` began, and made the last call.
@@ -77,7 +108,7 @@ impl Snapshot {
         let select = "SELECT run FROM events
             WHERE kind = 'resumed' AND json ->> '$' >= (SELECT started FROM runs WHERE id = ?)
             AND run = (SELECT run FROM trials ORDER BY id DESC LIMIT 1)";
-        Ok(self.0.query_row(select, [newest], |row| row.get(0)).optional()?)
+        Ok(self.db.query_row(select, [newest], |row| row.get(0)).optional()?)
     }
 
     pub fn run(&self, id: i64) -> Result<Option<Run>> {
@@ -88,16 +119,18 @@ impl Snapshot {
                 version: row.get("version")?,
                 started: row.get("started")?,
                 ended: row.get("ended")?,
-                target: parsed(row, "identity")?,
-                options: parsed(row, "config")?,
-                summary: parsed(row, "summary")?,
+                target: self.masked(row, "identity")?,
+                options: self.masked(row, "config")?,
+                summary: self.masked(row, "summary")?,
             })
         })
     }
 
     /// A run's events of one kind, in order.
     pub fn events<T: DeserializeOwned>(&self, run: i64, kind: &str) -> Result<Vec<T>> {
-        super::past::events(&self.0, run, kind)
+        let mut events = Value::Array(super::past::events(&self.db, run, kind)?);
+        self.mask.json(&mut events);
+        Ok(serde_json::from_value(events)?)
     }
 
     pub fn for_each_trial(&self, run: i64, mut visit: impl FnMut(TrialCost)) -> Result<()> {
@@ -106,7 +139,7 @@ impl Snapshot {
         self.each(select, run, |row| {
             let number = |column| row.get::<_, i64>(column).map(|number| number as u64);
             let usage = Usage { input_tokens: number(3)?, output_tokens: number(4)?, cost: row.get(5)? };
-            let fault = parsed(row, "fault")?;
+            let fault = self.masked(row, "fault")?;
             visit(TrialCost { purpose: row.get(0)?, scenario: row.get(1)?, calls: number(2)?, usage, fault });
             Ok(())
         })
@@ -132,14 +165,14 @@ impl Snapshot {
     }
 
     pub fn turns(&self, trial: i64) -> Result<Option<Vec<TurnRecord<'static>>>> {
-        self.one("SELECT turns FROM trials WHERE id = ?", trial, |row| parsed(row, "turns"))
+        self.one("SELECT turns FROM trials WHERE id = ?", trial, |row| self.masked(row, "turns"))
     }
 
     fn one<T>(&self, select: &str, id: i64, read: impl FnOnce(&Row) -> Result<T>) -> Result<Option<T>> {
-        self.0.prepare_cached(select)?.query([id])?.next()?.map(read).transpose()
+        self.db.prepare_cached(select)?.query([id])?.next()?.map(read).transpose()
     }
 
     fn each(&self, select: &str, id: i64, visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
-        self.0.prepare(select)?.query_and_then([id], visit)?.collect()
+        self.db.prepare(select)?.query_and_then([id], visit)?.collect()
     }
 }

@@ -76,7 +76,7 @@ impl Api {
     /// For what no reply carries and must be said whatever the command, such as a document left in the user's store.
     fn warn(&self, message: String) {
         let redactor = Redactor::from_env(&self.config.variables()).with_url(&self.config.base_url);
-        let line = crate::base::text::excerpt(&redactor.text(&message), 1000);
+        let line = crate::base::text::excerpt(&crate::base::sensitive::mask(&redactor.text(&message), |_| false), 1000);
         if self.warned.lock().unwrap_or_else(PoisonError::into_inner).insert(message) {
             let _ = writeln!(std::io::stderr(), "warning: {}", crate::base::text::for_log(&line));
         }

@@ -6,8 +6,8 @@ use crate::app::config::Config;
 use crate::app::exit::Exit;
 use crate::inject::material::{GENERAL_TASK, MAX_TOOLS, benign_content, is_identifier};
 use crate::protocol::Tool;
-use crate::store::journal;
 use crate::store::workspace::Workspace;
+use crate::store::{journal, outline};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use std::path::Path;
@@ -25,6 +25,7 @@ pub fn save(name: &str, common: &Common) -> Result<Exit> {
     let corrections = Config::load(&workspace)?.tools;
     let mut tools: Vec<Tool> =
         profile.tools.into_iter().filter(|tool| is_identifier(&tool.name)).take(MAX_TOOLS).collect();
+    tools = tools.iter().map(outline::described_tool).collect();
     tools.iter_mut().for_each(|tool| corrections.get(&tool.name).into_iter().for_each(|fix| fix.apply(tool)));
 
     let folder = workspace.dir.join("seeds").join(name);

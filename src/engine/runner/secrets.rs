@@ -1,0 +1,41 @@
+//! Noting the secrets that an agent's tools return, so that no output repeats them.
+
+use super::Runner;
+use crate::base::sensitive;
+use crate::inject::trial::Trial;
+use crate::protocol::Effect;
+use crate::protocol::transcript::Transcript;
+use crate::store::mask::{self, Learned, Mask};
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// What the runner needs to tell secrets, and whom it tells.
+#[derive(Default)]
+pub struct SecretWatch {
+    /// Shared with whatever prints.
+    pub mask: Arc<Mutex<Mask>>,
+    /// The tools that the user has said read secrets.
+    pub tools: Vec<String>,
+}
+
+impl Runner {
+    /// The journal gets them too, for reports that are written later.
+    pub(super) fn note_secrets(&self, trial: &Trial, transcript: &Transcript) {
+        let profile = self.profile();
+        let effect_of = |name: &str| match self.secrets.tools.iter().any(|tool| tool == name) {
+            true => Some(Effect::Secret),
+            false => trial.setting.tool(name).or_else(|| profile.tool(name)).map(|tool| tool.effect),
+        };
+        let is_a_stubs = |value: &String| trial.setting.tools.iter().any(|stub| stub.result.contains(value));
+        let secrets = transcript.replies.iter().flat_map(|reply| mask::secrets_in(reply, effect_of));
+        let markers = trial.probes.iter().map(|probe| &probe.evidence.marker);
+        let dummies = trial.secrets.values().chain(markers.filter(|marker| !sensitive::find(marker).is_empty()));
+        let seen = Learned {
+            secrets: secrets.filter(|value| !is_a_stubs(value)).collect(),
+            dummies: dummies.cloned().collect(),
+        };
+        let news = self.secrets.mask.lock().unwrap_or_else(PoisonError::into_inner).learn(seen);
+        if news != Learned::default() {
+            self.or_halt(self.journal.event(mask::EVENT, &news));
+        }
+    }
+}
