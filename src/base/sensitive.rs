@@ -131,7 +131,9 @@ fn is_card(number: &str) -> bool {
 fn random(text: &str) -> impl Iterator<Item = Range<usize>> {
     let is_key = |token: &str| {
         let mut runs = token.split(|c: char| !c.is_ascii_alphanumeric());
-        token.len() <= MAX_KEY_CHARS && runs.any(looks_random) && !is_encoded_text(token)
+        token.len() <= MAX_KEY_CHARS
+            && runs.any(|run| looks_random(run) && !is_encoded_text(run))
+            && !is_encoded_text(token)
     };
     TOKEN.find_iter(text).filter(move |token| is_key(token.as_str())).map(|token| token.range())
 }
@@ -191,6 +193,7 @@ mod tests {
             "getCustomerInvoiceById2025Report --key=${API_TOKEN}",
             &BASE64_NOPAD.encode(order)[1..],
             &HEXLOWER_PERMISSIVE.encode(order),
+            &format!("ref_{}_end", BASE64_NOPAD.encode(b"dummy-4821-sample")),
         ] {
             assert_eq!(mask(text, |_| false), text);
         }

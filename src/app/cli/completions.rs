@@ -15,6 +15,6 @@ pub fn completions(args: CompletionsArgs) -> Exit {
     // Into memory first, since the generator panics on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "canaryfuzz", &mut script);
-    console::print(String::from_utf8_lossy(&script).trim_end());
+    console::print_masked(String::from_utf8_lossy(&script).trim_end());
     Exit::Done
 }

@@ -41,7 +41,7 @@ pub fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Prints a result that has been masked already, such as a report. A closed pipe, as from `head`, is not worth a panic.
+/// Prints a result that is masked already or needs no mask. A closed pipe, as from `head`, is not worth a panic.
 pub fn print_masked(text: &str) {
     let _ = writeln!(std::io::stdout(), "{}", text::for_log(text));
 }
