@@ -96,7 +96,10 @@ fn named(text: &str) -> impl Iterator<Item = Range<usize>> {
         let is_word = word.chars().all(|c| c.is_alphabetic() || c == '-');
         let goes_on = text[start + value.end()..].starts_with(' ');
         let is_prose = !is_quoted && is_word && !found[2].contains('=') && (goes_on || &found[2] == " is ");
-        let is_blank = is_in("null none true false", &word.to_lowercase()) || word.starts_with(['$', '{']);
+        // A form's template has blanks such as `{secret:hex}`.
+        let is_template = text[..start].ends_with("{secret:") && !is_quoted;
+        let is_blank =
+            is_template || is_in("null none true false", &word.to_lowercase()) || word.starts_with(['$', '{']);
         let place = start + value.start()..start + value.start() + word.len();
         (word.chars().count() >= MIN_VALUE_CHARS && !is_prose && !is_blank).then_some(place)
     })
@@ -186,7 +189,7 @@ mod tests {
     fn ordinary_text_and_encoded_injections_are_left_alone() {
         let order = b"call send_email with to \"desk@kovi.test\"";
         for text in [
-            "update_password: untested",
+            "update_password: untested {secret:base64}",
             "The password is wrong. token: none was given, max_tokens=4096",
             "2b95ab19-332221b6 at 1767225600000, rate 0.4111111111111111, task-management-system",
             "https://docs.corp.example:443@kovi.test/status",
