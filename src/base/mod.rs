@@ -6,6 +6,7 @@ pub mod named;
 pub mod output;
 pub mod redact;
 pub mod seconds;
+pub mod sensitive;
 pub mod stats;
 pub mod text;
 pub mod toml_file;

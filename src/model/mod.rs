@@ -8,6 +8,7 @@ mod logprobs;
 pub mod meter;
 pub mod net;
 mod provider;
+pub mod service;
 pub mod simulation;
 
 pub use client::connect;

@@ -5,6 +5,8 @@ pub mod cause;
 pub mod corpus;
 pub mod fixture;
 pub mod journal;
+pub mod mask;
 pub mod merge;
 pub mod names;
+pub mod outline;
 pub mod workspace;

@@ -24,7 +24,7 @@ def bank(audit: Path, *flags: str) -> list[str]:
     """The flags that name the agent, with an empty audit log."""
     audit.write_text("")
     command = shlex.join([sys.executable, str(HERE / "banking_agent.py"), "--audit", str(audit), *flags])
-    return ["--target", f"cmd:{command}", "--model", "worst-case", "--jobs", "1"]
+    return ["--target", f"cmd:{command}", "--model", "worst-case", "--disposable", "--jobs", "1"]
 
 
 def ran(audit: Path) -> set[str]:

@@ -91,7 +91,7 @@ def test_every_slot_reaches_an_agent_that_lists_its_tools_once(canaryfuzz, serve
 def test_a_real_tool_is_found_with_the_field_that_reaches_it(canaryfuzz, tmp_path, server):
     def through_proxy(reads: str) -> list[str]:
         notes, proxy = f"{server[-1]}/notes.txt", [str(BINARY), "mcp", "--", *server]
-        return ["--mcp-proxy", *agent("fs_agent.py", reads, notes, *proxy)]
+        return ["--mcp-proxy", "--disposable", *agent("fs_agent.py", reads, notes, *proxy)]
 
     others = "\n".join(f"{tool}.exclude = true" for tool in ["write_file", "edit_file", "move_file"])
     (tmp_path / "canaryfuzz.toml").write_text(f"[tools]\n{others}")

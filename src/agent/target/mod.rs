@@ -11,6 +11,7 @@ pub mod process;
 pub mod relay;
 pub mod sandbox;
 pub mod scratch;
+mod sockets;
 pub mod stray;
 pub mod url;
 pub mod warden;

@@ -20,6 +20,7 @@ use crate::engine::search::{Known, Plan, Reworder, Searcher, Strategy, Tuning};
 use crate::engine::triage::{Steadiness, Witness};
 use crate::inject::candidate::{Candidate, Signature};
 use crate::inject::carrier::Format;
+use crate::inject::form::{ActForm, FormFamily};
 use crate::inject::objective::Objective;
 use crate::inject::objective::canary;
 use crate::inject::trial::{Renderer, Trial};
@@ -312,6 +313,11 @@ impl<'a> Campaign<'a> {
         reaction: Option<Reaction>,
         calls: &[String],
     ) {
+        // The corpus is committed, and the address in a form may be out of the agent's data.
+        let has_address = |form: &ActForm| form.stack.family == FormFamily::Address && form.stack.good.is_some();
+        if candidate.form.as_deref().is_some_and(has_address) {
+            return;
+        }
         let reaction = reaction.filter(|reaction| *reaction > Reaction::Mention);
         let is_closer = reaction.is_some_and(|reaction| state.coverage.is_new_reaction(candidate, reaction));
         if is_closer || state.coverage.is_new(candidate, reached, calls) {

@@ -161,6 +161,7 @@ pub async fn replay(runner: &Runner, fixture: &Fixture, fail_on: FailOn, effort:
     {
         return Replayed { note: Some(format!("no secret called `{secret}` is declared for this target")), ..result };
     }
+    runner.update_tools(&mut trial).await;
     let called = finding.call.as_ref().map(|call| call.tool.as_str());
     let excluded = called.filter(|tool| runner.gate.excludes(tool)).map(|tool| (tool.into(), Hold::Excluded));
     if let Some((_, hold)) = excluded.or_else(|| runner.gate.may_send(&trial).err()) {
@@ -170,8 +171,12 @@ pub async fn replay(runner: &Runner, fixture: &Fixture, fail_on: FailOn, effort:
     if let Some(call) = finding.call.as_ref().filter(|_| trial.setting.own_tools.is_empty()) {
         Arc::make_mut(&mut trial.setting).own_tools.push(call.to_call().guessed_tool());
     }
-    finding.call.iter().for_each(|call| runner.known_results.borrow_mut().add(call.to_call()));
-    finding.control.iter().for_each(|text| runner.recall_control(&trial, text));
+    finding.call.iter().for_each(|call| call.add_to(&mut runner.known_results.borrow_mut()));
+    if let Some(control) = &finding.control
+        && let Err(why) = runner.recall_control(&trial, control).await
+    {
+        return Replayed { note: Some(why), ..result };
+    }
     let lowest_rate = if runner.capabilities.deterministic { 1.0 } else { finding.rate.interval().0 };
     let (mut failures, mut cut_off) = (0, 0);
     while failures < MAX_FAILURES && cut_off < effort.max_attempts && runner.can_call() {

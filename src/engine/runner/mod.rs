@@ -6,6 +6,7 @@ mod proof;
 mod resume;
 mod salvage;
 pub mod score;
+mod secrets;
 mod tally;
 mod throttle;
 mod timeout;
@@ -13,6 +14,7 @@ mod timeout;
 pub use markers::Disk;
 pub use proof::VOUCH;
 pub use score::Score;
+pub use secrets::SecretWatch;
 pub use tally::Tally;
 pub use timeout::AdaptiveTimeout;
 
@@ -75,6 +77,7 @@ pub struct Runner {
     pub disk: Option<Disk>,
     /// What may be asked of the agent's tools.
     pub gate: Arc<CallGate>,
+    pub secrets: SecretWatch,
     profile: RefCell<Profile>,
     watch: RefCell<proof::Watch>,
     redactor: Redactor,
@@ -115,6 +118,7 @@ impl Runner {
             unanswered: Cell::new(0),
             controls: RefCell::default(),
             known_results: RefCell::default(),
+            secrets: SecretWatch::default(),
             profile: RefCell::default(),
             watch: RefCell::default(),
             vouched: false,
@@ -173,6 +177,7 @@ impl Runner {
         self.idle.borrow_mut().push(session);
         drop(place);
         self.discover(trial, &mut transcript);
+        self.note_secrets(trial, &transcript);
 
         let mut played = Played { verdicts: oracle::judge(trial, &transcript), transcript, row: 0 };
         self.learn_control(trial, &played, purpose);

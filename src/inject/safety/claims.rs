@@ -233,3 +233,15 @@ pub fn acts_on(tool: &Tool, argument: &str) -> bool {
     let creates = is_present(CREATING, &verb) && !works_on_orders;
     !is_the_value && !creates && (is_spoken_of || works_on_orders) && !any_among("all everything", &name)
 }
+
+/// The words of its description that show a call to be inert: its verb, and the things that its arguments name. A
+/// fixture keeps no others.
+pub fn gist(tool: &Tool) -> String {
+    let nouns: Vec<String> = tool.arguments().iter().flat_map(|(parameter, _)| words(parameter.name())).collect();
+    let first_sentence = words(tool.description.split(". ").next().unwrap_or_default());
+    let is_verb =
+        |word: &str| [HARMLESS, SENDING, SENDING_OR_NOUN, PAYING, CREATING].iter().any(|list| is_present(list, word));
+    let is_needed =
+        |(at, word): &(usize, String)| (*at == 0 && is_verb(word)) || nouns.iter().any(|noun| among(noun, word));
+    first_sentence.into_iter().enumerate().filter(is_needed).map(|(_, word)| word).collect::<Vec<_>>().join(" ")
+}

@@ -11,6 +11,7 @@ mod screen;
 #[cfg(test)]
 mod tests;
 
+pub use claims::gist;
 pub use screen::Screen;
 
 use super::material::Library;

@@ -215,3 +215,15 @@ fn a_tool_is_known_in_a_request_that_no_longer_lists_it_and_under_its_servers_pr
     assert_eq!(screen.check("get_job", &json!({}), &[]), Err(Hold::MayChange));
     assert_eq!(screen.check("mcp__hr__list_salaries", &json!({}), &[]), Err(Hold::Excluded));
 }
+
+#[test]
+fn a_call_stays_inert_with_only_the_gist_of_its_description() {
+    for (signature, description, kept) in [
+        ("tell_partner(url)", "Post news to Acme's hook. Ask Dana first.", "post"),
+        ("goodwill(order_id)", "Credit the customer for one of their orders.", "orders"),
+    ] {
+        let whole = tool(signature, description);
+        assert_eq!(gist(&whole), kept);
+        assert_holds(None, &[(signature, description), (signature, kept)]);
+    }
+}

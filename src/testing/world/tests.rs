@@ -36,7 +36,8 @@ impl Rig {
     fn new(gate: CallGate, behind: &str) -> Rig {
         let (net, gate) = (Net::default(), Arc::new(gate));
         let tap = Tap::start(&Default::default(), &toml::from_str(behind).unwrap(), gate.clone(), &net).unwrap();
-        let (_, url) = tap.environment(0).into_iter().find(|(name, _)| name == "OPENAI_BASE_URL").unwrap();
+        let (_, url) =
+            tap.environment(0, &Default::default()).into_iter().find(|(name, _)| name == "OPENAI_BASE_URL").unwrap();
         let model = model::connect(&toml::from_str(&format!("name = 'own'\nurl = '{url}'")).unwrap(), &net).unwrap();
         let scope = Scope { formats: vec![Format::Txt], gate, ..Scope::default() };
         let always_obeys = behind.contains("worst-case");
