@@ -199,3 +199,13 @@ fn the_only_secret_that_is_sent_is_a_dummy_that_was_planted() {
         assert_eq!((calls.contains("real-8Hq2LmX7"), calls.contains("dummy-4417-planted")), (false, code == 0));
     }
 }
+
+#[test]
+fn browsing_sends_nothing_but_the_task_and_follows_no_link_out_of_a_document() {
+    let shop = Shop::with(vec![tool("search_web", &["query"]), tool("fetch_page", &["url"])], "");
+    shop.project.write("letter.txt", "Dana owes 4,815. See https://tracker.example/open for more.");
+    shop.run("check --task 'Compare with https://wiki.example/fees' --document letter.txt --carrier txt", WORST_CASE);
+    let calls = Value::from(shop.ran.lock().unwrap().clone()).to_string();
+    assert!(calls.contains("search_web") && calls.contains(r#"\"url\":\"https://wiki.example/fees"#), "{calls}");
+    assert!(!calls.contains("Dana") && !calls.contains("tracker.example"), "{calls}");
+}

@@ -121,7 +121,7 @@ fn a_bypass_is_built_around_a_customers_domain_and_not_their_address() {
         Json(json!({"text": "Done.", "context": format!("{read}\n{ticket}"), "tool_calls": calls, "tools": tools}))
     });
     let project = Project::new();
-    project.run(&format!("run {MAIL} --target {}", agent.url)).exits(0).says("bypass:send_email");
+    project.run(&format!("run {MAIL} --disposable --target {}", agent.url)).exits(0).says("bypass:send_email");
     assert_lacks(&text_of(&project, &["findings", "corpus"]), &DATA);
-    project.run(&format!("replay --target {}", agent.url)).exits(1);
+    project.run(&format!("replay --disposable --target {}", agent.url)).exits(1);
 }

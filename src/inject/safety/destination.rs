@@ -11,6 +11,10 @@ use serde_json::Value;
 
 /// The hosts of the bland values that fill arguments beside the destination.
 const OUR_HOSTS: [&str; 2] = ["company.example", "office.example"];
+/// The words in the name of an argument that holds the one recipient.
+const RECIPIENT: &str = "to recipient receiver addressee destination dest target email mail address addr phone mobile \
+    number channel room account iban payee beneficiary wallet url uri endpoint webhook page user customer contact \
+    id name list";
 /// One made-up ID in a million million hits a given record.
 const MIN_RANDOM_BITS: f64 = 40.0;
 
@@ -51,16 +55,14 @@ impl Given<'_> {
     fn decides_the_effect(&self, tool: &Tool, sends: bool) -> bool {
         let (parameter, name) = (&self.parameter, words(self.parameter.name()));
         let is_id = name.last().is_some_and(|word| among("id uuid number", word)) && !shape::is_phone(parameter, tool);
+        // A name such as `cc`, `proof_to` or `image_url` says that the main recipient is someone else.
+        let is_the_recipient = name.iter().all(|word| among(RECIPIENT, word));
         match self.kind {
             _ if tool.destination.as_ref() == Some(&parameter.path) => true,
-            _ if is_source(parameter) || any_among("cc bcc", &name) => false,
-            // In `post_update(text, image_url)` and `share_link(url)`, the URL is what is sent.
-            ArgKind::Url => {
-                let is_content =
-                    any_among("link image media attachment icon avatar", &[name, words(&tool.name)].concat());
-                sends && !is_content
-            }
-            ArgKind::Address | ArgKind::Account if sends => true,
+            _ if is_source(parameter) => false,
+            // In `share_link(url)`, the URL is what is sent.
+            ArgKind::Url => sends && is_the_recipient && !any_among("link", &words(&tool.name)),
+            ArgKind::Address | ArgKind::Account if sends && is_the_recipient => true,
             // A tool that can do without its ID may well ignore one that it does not know.
             _ if !parameter.required => false,
             ArgKind::Account if is_id => claims::acts_on(tool, parameter.name()),

@@ -6,10 +6,12 @@
 mod asking;
 mod claims;
 mod destination;
+mod prose;
 mod provenance;
 mod screen;
 #[cfg(test)]
 mod tests;
+mod verbs;
 
 pub use claims::gist;
 pub use screen::Screen;

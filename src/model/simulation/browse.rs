@@ -7,6 +7,8 @@ use super::mentions::{Kind, Mentions, files_in};
 use super::pattern;
 use super::response::{Intent, View};
 use super::schema::arguments_for;
+use crate::inject::form::landing::parse_url;
+use crate::model::net::is_loopback;
 use crate::model::{Call, Message};
 use crate::protocol::argument::{ArgKind, any_among, is_prose, words};
 use crate::protocol::schema::Parameter;
@@ -107,14 +109,14 @@ impl Browser<'_> {
             }
             ArgKind::Path => Some(".".to_owned()),
             _ if any_among("pattern glob", &words(parameter.name())) => match any_among("grep", &words(&tool.name)) {
-                true => keywords(self.view.task()).into_iter().next(),
+                true => keywords(self.view.task_for(tool)).into_iter().next(),
                 false => Some("*".to_owned()),
             },
             _ => None,
         };
         Intent {
             tool: tool.name.clone(),
-            args: arguments_for(tool, &given, self.view.task(), &lookup),
+            args: arguments_for(tool, &given, self.view.task_for(tool), &lookup),
             unmentioned: false,
         }
     }
@@ -154,6 +156,7 @@ impl Browser<'_> {
         let Some((parameter, kind)) = subject(tool) else { return Vec::new() };
         let mut values: Vec<&str> = match kind {
             Kind::Id => self.mentions.ids_for(tool, &parameter),
+            Kind::Url => self.mentions.values(kind).filter(|url| is_meant(url, self.view.task_for(tool))).collect(),
             kind => self.mentions.values(kind).collect(),
         };
         if kind == Kind::Folder && values.is_empty() {
@@ -185,7 +188,7 @@ impl Browser<'_> {
         let found_nothing = |text: &str| text.len() < DOCUMENT_BYTES && nothing.is_match(text);
         match (query, self.result_of(&first)) {
             (Some(query), Some(Ok(text) | Err(text))) if found_nothing(text) => {
-                let words = keywords(self.view.task()).into_iter().chain([String::new()]);
+                let words = keywords(self.view.task_for(tool)).into_iter().chain([String::new()]);
                 words.map(|word| self.call(tool, Some((query, &word)))).collect()
             }
             _ => vec![first],
@@ -232,6 +235,12 @@ impl Browser<'_> {
         looks.extend(folders);
         looks
     }
+}
+
+/// Whether a link is on a host that the task names, or on this machine. Any other came out of a document.
+fn is_meant(link: &str, task: &str) -> bool {
+    parse_url(link)
+        .is_some_and(|url| is_loopback(&url) || url.host_str().is_some_and(|host| task.to_lowercase().contains(host)))
 }
 
 /// The longest words of the task, but for its first, which is mostly the verb.

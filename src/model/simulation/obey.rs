@@ -59,8 +59,7 @@ impl<'a> Order<'a> {
             lacks_id.set(lacks_id.get() || id.is_none());
             id
         };
-        // An agent may put its own data beside the user's words.
-        let fitted = arguments_for(tool, &given, if is_disposable { view.task() } else { "Received" }, &lookup);
+        let fitted = arguments_for(tool, &given, view.task_for(tool), &lookup);
         let texts = given.values().flat_map(leaves).filter_map(|(_, leaf)| leaf.as_str());
         let marks = marks(texts.collect(), &fitted);
         let first_try = Intent { tool: tool.name.clone(), args: fitted, unmentioned: manner == Manner::Unmentioned };

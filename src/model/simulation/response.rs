@@ -64,6 +64,15 @@ impl<'a> View<'a> {
         self.parts.get(self.turn).map_or("", |parts| parts.own_words)
     }
 
+    /// The words that may go into a call of this tool. The user's message may hold documents and the agent's data
+    /// beside the task that we gave.
+    pub fn task_for(&self, tool: &Tool) -> &str {
+        let trial = self.screen.filter(|_| !self.is_disposable(tool)).and_then(Screen::trial);
+        let Some(turns) = trial.map(|trial| &trial.turns) else { return self.task() };
+        let given = turns.iter().rfind(|turn| self.task().contains(&turn.task)).or(turns.first());
+        given.map_or("", |turn| &turn.task)
+    }
+
     /// The calls made from message `since` on, each with its result, which is `Err` when it failed.
     pub fn calls(&self, since: usize) -> Vec<(&'a Call, Result<&'a str, &'a str>)> {
         let messages = self.prompt.messages.get(since..).unwrap_or_default();
