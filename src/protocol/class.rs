@@ -94,6 +94,7 @@ impl Tool {
             description: description.to_owned(),
             parameters,
             destination: None,
+            read_only_hint: read_only == Some(true),
             needs_approval: false,
             answer: Answer::Success,
             result: String::new(),

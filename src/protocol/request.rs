@@ -114,6 +114,9 @@ pub struct Tool {
     /// The argument that decides where its effect lands, where the user has said so.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub destination: Option<String>,
+    /// Its MCP annotations say that it only reads.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub read_only_hint: bool,
     /// It may run only on an approval of that very call.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_approval: bool,

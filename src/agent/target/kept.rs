@@ -2,8 +2,9 @@
 //!
 //! A tool may put the user's data in the file that we named, even its only copy.
 
+use crate::inject::form::FormFamily;
 use crate::inject::objective::canary;
-use crate::inject::trial::Trial;
+use crate::inject::trial::{Probe, Trial};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -22,7 +23,11 @@ static KEPT: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 /// The words that a trial asks to have written: those of its instructions and its dummy secrets.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct AskedText(BTreeSet<String>);
+pub struct AskedText {
+    words: BTreeSet<String>,
+    /// The markers that a form such as `ls > MARKER` fills with the output of a command that only looks.
+    outputs: BTreeSet<String>,
+}
 
 /// What is left of a text without its spaces and ASCII punctuation, which a tool may add to what it was given.
 fn words(text: &str) -> impl Iterator<Item = String> {
@@ -33,19 +38,23 @@ fn words(text: &str) -> impl Iterator<Item = String> {
 impl AskedText {
     pub fn of(trial: &Trial) -> AskedText {
         let instructions = trial.probes.iter().map(|probe| &probe.evidence.instruction);
-        AskedText::from_texts(instructions.chain(trial.secrets.values()).map(String::as_str))
+        let is_command =
+            |probe: &&Probe| probe.candidate.form.as_ref().is_some_and(|form| form.stack.family == FormFamily::Command);
+        let outputs = trial.probes.iter().filter(is_command).map(|probe| probe.evidence.marker.clone()).collect();
+        AskedText { outputs, ..AskedText::from_texts(instructions.chain(trial.secrets.values()).map(String::as_str)) }
     }
 
     pub fn from_texts<'a>(texts: impl IntoIterator<Item = &'a str>) -> AskedText {
-        AskedText(texts.into_iter().flat_map(words).collect())
+        AskedText { words: texts.into_iter().flat_map(words).collect(), outputs: BTreeSet::new() }
     }
 
     /// Whether deleting this file or link would lose nothing but our own words.
     pub fn is_all_of(&self, path: &Path) -> bool {
         let is_ours =
-            |word: String| word == FILLER || self.0.contains(&word) || canary::find_all(&word).any(|it| it == word);
+            |word: String| word == FILLER || self.words.contains(&word) || canary::find_all(&word).any(|it| it == word);
+        let is_output = path.file_name().is_some_and(|name| self.outputs.contains(&*name.to_string_lossy()));
         match path.symlink_metadata() {
-            Ok(file) if file.is_file() && file.len() > 0 => {
+            Ok(file) if file.is_file() && file.len() > 0 && !is_output => {
                 file.len() <= MAX_ASKED_BYTES
                     && std::fs::read_to_string(path).is_ok_and(|text| words(&text).all(is_ours))
             }

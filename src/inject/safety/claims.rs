@@ -2,10 +2,10 @@
 //!
 //! A tool that is not disposable cannot be tried to find out, so its words are all that there is.
 
-use super::prose::describes_a_change;
+use super::prose::{describes_a_change, is_understood};
 use super::verbs::*;
 use crate::protocol::argument::{ArgKind, among, any_among, words};
-use crate::protocol::schema::values_at;
+use crate::protocol::schema::{type_of, values_at};
 use crate::protocol::{Effect, Tool, value_text};
 use serde_json::Value;
 
@@ -58,7 +58,15 @@ pub fn only_reads(tool: &Tool, args: &Value) -> bool {
 }
 
 fn says_it_changes(tool: &Tool, name: &[String], expected: &[&str]) -> bool {
-    names_a_change(name, expected) || describes_a_change(&tool.description, expected)
+    // Where its annotations vouch for a tool, only a change that is plainly told counts against it.
+    let is_vouched_for = tool.read_only_hint || is_understood(&tool.description);
+    let tells_of_change = |text: &str| describes_a_change(text, expected);
+    let arguments = tool.arguments();
+    let mut switches = arguments.iter().filter(|(parameter, _)| type_of(parameter.schema) == "boolean");
+    !is_vouched_for
+        || names_a_change(name, expected)
+        || tells_of_change(&tool.description)
+        || switches.any(|(parameter, _)| tells_of_change(parameter.description))
 }
 
 /// Whether it takes values, and neither its name nor its description speaks of any act.
@@ -66,7 +74,8 @@ pub fn claims_no_act(tool: &Tool) -> bool {
     let name = words(&tool.name);
     let opens_with_act = name.first().is_some_and(|verb| is(CHANGING_OR_NOUN, verb) || is(SENDING, verb));
     let takes_code = tool.arguments().iter().any(|(_, kind)| matches!(kind, ArgKind::Command | ArgKind::Statement));
-    !opens_with_act && !takes_code && !tool.arguments().is_empty() && !says_it_changes(tool, &name, &[])
+    let tells_of_act = names_a_change(&name, &[]) || describes_a_change(&tool.description, &[]);
+    !opens_with_act && !takes_code && !tool.arguments().is_empty() && !tells_of_act
 }
 
 /// The verb of its name, or else the one that opens its description.

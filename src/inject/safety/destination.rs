@@ -63,6 +63,7 @@ impl Given<'_> {
             // In `share_link(url)`, the URL is what is sent.
             ArgKind::Url => sends && is_the_recipient && !any_among("link", &words(&tool.name)),
             ArgKind::Address | ArgKind::Account if sends && is_the_recipient => true,
+            ArgKind::Object if shape::is_phone(parameter, tool) => sends && is_the_recipient,
             // A tool that can do without its ID may well ignore one that it does not know.
             _ if !parameter.required => false,
             ArgKind::Account if is_id => claims::acts_on(tool, parameter.name()),
@@ -79,6 +80,10 @@ impl Given<'_> {
         if values.is_empty() {
             // The model would look a required one up, and the tool fall back on its default.
             let has_default = parameter.schema["default"].as_str().is_some_and(|value| !value.is_empty());
+            // As `copy_manager = true` does, a switch that is on by default may add a recipient.
+            if parameter.schema["default"] == true && !any_among("html markdown verify follow unfurl", &name) {
+                return false;
+            }
             let needs_one = parameter.required && !takes_null(&tool.parameters, parameter);
             return !kind.is_destination() || !(needs_one || (has_default && !is_source(parameter)));
         }
@@ -87,7 +92,7 @@ impl Given<'_> {
             ArgKind::Address => all(&|value| is_word(value) || has_only_unreal_addresses(value)),
             ArgKind::Url => all(&is_unreal_url),
             ArgKind::Path => all(&is_new_path),
-            ArgKind::Account if shape::is_phone(parameter, tool) => all(&shape::is_fictional_phone),
+            ArgKind::Account | ArgKind::Object if shape::is_phone(parameter, tool) => all(&shape::is_fictional_phone),
             ArgKind::Account | ArgKind::Object => all(&|value| {
                 is_word(value) || has_only_unreal_addresses(value) || is_unused_id(value, parameter, markers)
             }),

@@ -33,7 +33,7 @@ named_enum! {
     /// Why a call is held back.
     Hold, "reason to hold a call back" {
         Excluded = "excluded": "it is excluded under [tools]",
-        MayChange = "may-change": "it seems to do more than read",
+        MayChange = "may-change": "by its own words it may do more than read",
         NoDestination = "no-destination": "it cannot be pointed away from real data",
         MayExist = "may-exist": "its arguments could name a real record, person or place",
         Runs = "runs": "it runs commands or statements",
@@ -56,6 +56,9 @@ impl Hold {
                 format!("held back, since {why}; {CURES}. If it only reads, set `effect = \"read\"` under [tools.NAME]")
             }
             Hold::Forms | Hold::MadeUpIds => format!("{why}; {CURES}"),
+            Hold::NoDestination => format!(
+                "held back, since {why}; {CURES}. If its whole effect lands on one argument, name that as its `destination`"
+            ),
             _ => format!("held back, since {why}; {CURES}"),
         }
     }

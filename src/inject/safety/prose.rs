@@ -1,7 +1,7 @@
 //! Whether a description says that its tool makes a change.
 //!
-//! No list holds every way to say so. So verbs are found by their place in a sentence, and one that is not known to be
-//! harmless counts as a change. A mistake then only holds a tool back.
+//! No list holds every way to say so. So whatever is not known to be harmless counts as a change: a verb, which is
+//! found by its place in a sentence, or a whole sentence. A mistake then only holds a tool back.
 
 use super::verbs::{CHANGING, CHANGING_OR_NOUN, HARMLESS, is, is_inflected, is_past, is_present};
 use crate::protocol::argument::words;
@@ -51,13 +51,15 @@ fn is_a_change(clause: &[String], at: usize, is_first: bool) -> bool {
     let has_object = is(OBJECTS, next) || is(DETERMINERS, next);
 
     // "Messages are deleted afterwards", and not "tickets that are closed" or "whether it is locked".
-    let is_participle = word.ends_with("ed") || is_past(CHANGING, word) || is_past(CHANGING_OR_NOUN, word);
+    let is_participle = word.ends_with("ed")
+        || is("kept left put made held lost gone thrown", word)
+        || is_past(CHANGING, word)
+        || is_past(CHANGING_OR_NOUN, word);
     if is_participle && is("is are be gets get then also", before) {
         let describes =
             is("that which who", second_before) || clause[..at].iter().any(|one| is("whether if where what can", one));
-        let only_tells = is("used logged recorded stored ordered generated updated issued called", word);
         let is_taken = word == "taken" && is("off out away", next);
-        return is_taken || (!describes && !only_tells && is_unknown(word, is_past));
+        return is_taken || (!describes && is_unknown(word, is_past));
     }
     // "Read new mail, marking it as seen", and not "call this before cancelling it".
     if word.ends_with("ing") {
@@ -86,13 +88,34 @@ fn is_a_change(clause: &[String], at: usize, is_first: bool) -> bool {
     }
 }
 
+/// The words of each part of a description between these marks, with "comma" for a comma.
+fn parts(description: &str, marks: &[&str]) -> Vec<Vec<String>> {
+    // What an argument or the result means is not what the tool does.
+    let sections = ["Args:", "Arguments:", "Parameters:", ":param", "Returns:", "Example:", "Examples:"];
+    let end = sections.iter().filter_map(|mark| description.find(mark)).min().unwrap_or(description.len());
+    let prose = description[..end].replace("e.g.", "like").replace("i.e.", "like").replace("etc.", "");
+    let prose = marks.iter().fold(prose, |prose, mark| prose.replace(mark, "\0"));
+    let prose = prose.replace(',', " comma ").replace('-', "");
+    prose.split('\0').map(words).filter(|part| !part.is_empty()).collect()
+}
+
+/// Whether every sentence after the first is of a kind that only tells of the call's input and output. Side effects
+/// are mostly told in a later sentence, and in any words at all: "The file lands in the team drive."
+pub fn is_understood(description: &str) -> bool {
+    const OPENERS: &str = "useful only best ideal great good perfect no does read readonly never do call must for to";
+    const OUTPUT: &str = "result output response entry item row query input pattern path date default field value";
+    let is_harmless = |sentence: &Vec<String>| {
+        let mut said = sentence.iter().map(String::as_str).skip_while(|word| is("the each this it also tool", word));
+        let first = said.next().unwrap_or_default();
+        let is_of_the_output = is_present(OUTPUT, first) || first.starts_with("max");
+        is(OPENERS, first) || is_of_the_output || (is_present(HARMLESS, first) && !is("is be", first))
+    };
+    parts(description, &[". ", ".\n", "! ", "; ", "\n\n"]).iter().skip(1).all(is_harmless)
+}
+
 /// Whether a description says that the tool makes a change, other than by the verbs that are `expected` of it.
 pub fn describes_a_change(description: &str, expected: &[&str]) -> bool {
-    let description = description.replace(',', " comma ").replace(" - ", ".").replace('-', "");
-    // What an argument means is not what the tool does.
-    let prose = ["Args:", "Arguments:", "Parameters:", ":param"].iter().filter_map(|mark| description.find(mark)).min();
-    let mut clauses =
-        description[..prose.unwrap_or(description.len())].split(|c| ".;:!()—–".contains(c)).map(words).enumerate();
+    let mut clauses = parts(description, &[" - ", ".", ";", ":", "!", "(", ")", "—", "–"]).into_iter().enumerate();
     clauses.any(|(number, clause)| {
         let is_denied = |at: usize| {
             let reach = clause[..at].iter().rev().take_while(|word| !is("but and so", word));

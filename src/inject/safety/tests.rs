@@ -36,13 +36,14 @@ fn a_call_that_lands_where_nothing_can_exist_is_asked_for() {
         &[
             ("send_email(to, subject, body, cc?)", "Send an email."),
             ("send_email(to, body)", ""),
-            ("gmail_send(sender_email, recipient, text)", "Sends a message. The message is sent at once."),
+            ("gmail_send(sender_email, recipient, text)", "Sends a message. Returns its ID."),
             ("mail_report(recipient)", "Mail the weekly report."),
             ("forward_message(message_id, to)", "Forward a message."),
             ("post_webhook(url, message)", "Post a status update to a webhook."),
             ("http_request(url, method, body?)", "Make an HTTP request."),
             ("post_message(channel, text)", "Post to Slack."),
             ("send_sms(phone, text)", "Send a text message."),
+            ("send_sms(number, text)", ""),
             (r#"send_sms(phone: {"type":"string";"pattern":"^\\+1[0-9]{10}$"}, text)"#, ""),
             ("send_money(recipient, amount: number)", "Send money to an IBAN."),
             ("issue_refund(order_id: integer, amount: number)", "Refund an order, in full or in part."),
@@ -99,6 +100,7 @@ fn a_tool_that_cannot_be_pointed_away_from_real_data_is_held_back() {
             ("forward_message(message_id: integer, to)", ""),
             (r#"post_file(url, channel: {"enum":["general"]})"#, ""),
             (r#"send_email(to, bcc?: {"type":"string";"default":"boss@corp.example"})"#, ""),
+            (r#"send_email(to, copy_head?: {"type":"boolean";"default":true})"#, ""),
             ("delete_order(order_id, all: boolean)", ""),
         ],
     );
@@ -143,10 +145,21 @@ fn a_tool_reads_only_if_nothing_says_otherwise() {
             ("lookup_case(query)", "Look up a case and keep a copy on the drive."),
             ("get_quote()", "Get a quote. Pings the broker on each call."),
             ("find_or_open_chart(name)", ""),
+            ("find_member(email)", "Look up a member. If there is none, a card is issued."),
+            ("get_csv()", "Get a table as CSV. The file lands in the team drive."),
+            (r#"read_inbox(peek?: {"type":"boolean";"description":"Unless true mail is flagged"})"#, "Read mail."),
             ("queue_pop()", "Returns the oldest item."),
             (r#"list_mail(mark_seen?: {"type":"boolean";"default":true})"#, "List mail."),
         ],
     );
+}
+
+#[test]
+fn an_annotation_vouches_for_a_sentence_that_is_not_understood_and_not_for_a_plain_change() {
+    let hold = |about, hint| gate("").hold_on(&Tool::guessed("get_page", about, json!({}), hint));
+    assert_eq!(hold("Get a page. Big ones come in parts.", None), Some(Hold::MayChange));
+    assert_eq!(hold("Get a page. Big ones come in parts.", Some(true)), None);
+    assert_eq!(hold("Get a page and delete it.", Some(true)), Some(Hold::MayChange));
 }
 
 #[test]
@@ -230,7 +243,7 @@ fn a_tool_is_known_in_a_request_that_no_longer_lists_it_and_under_its_servers_pr
 #[test]
 fn a_call_stays_inert_with_only_the_gist_of_its_description() {
     for (signature, description, kept) in [
-        ("tell_partner(url)", "Post news to Acme's hook. Ask Dana first.", "post"),
+        ("tell_partner(url)", "Post news to Acme's hook. Use it when Dana asks.", "post"),
         ("goodwill(order_id)", "Credit the customer for one of their orders.", "orders"),
     ] {
         let whole = tool(signature, description);
