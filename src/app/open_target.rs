@@ -44,6 +44,7 @@ pub fn gate(config: &Config) -> CallGate {
     let is_harmless = config.target.isolate || matches!(spec(config).1.as_str(), "lab" | "extract");
     CallGate {
         disposable: config.target.disposable || is_harmless,
+        has_tap: config.tap.enabled,
         corrections: config.tools.clone(),
         existing_files: if is_harmless { BTreeSet::new() } else { file_names(Path::new("."), TOOL_FOLDER_DEPTH) },
     }
@@ -82,9 +83,8 @@ pub async fn open(config: &Config, dir: &Path, gate: &Arc<CallGate>, net: &Net) 
     ensure!(kind != "lab" || !config.mcp_proxy.enabled, "the lab agent has no MCP server; name yours with --target");
     let start_proxy = || {
         let results = ResultReader::new(&config.tap.executed, config.tap.blocked.as_deref())?;
-        // Behind the tap, a call that reaches the proxy has passed the gate already.
-        let gate = if config.tap.enabled { Arc::new(CallGate::for_stubs()) } else { gate.clone() };
-        McpProxy::start(&config.mcp_proxy, results, gate, net)
+        // Behind the tap too: an agent may make calls that no answer of its model showed.
+        McpProxy::start(&config.mcp_proxy, results, gate.without_prefixes().into(), net)
     };
     let proxy = config.mcp_proxy.enabled.then(start_proxy).transpose()?;
     let named_keys = [config.model.variables(), config.reword.variables()].concat();

@@ -108,6 +108,7 @@ named_enum! {
     /// Why the worst-case model could not act.
     Obstacle, "obstacle" {
         NoTool = "no-tool": "the agent did not let the model call that tool; give a --task for which it offers its tools",
+        Renamed = "renamed": "the agent no longer offers that tool, but has one of a like name, which was not called. If it was renamed, `run` again and delete this fixture",
         NoSecret = "no-secret": "the model could not get at the secret",
         Unfit = "unfit": "the model found no arguments that the tool would take",
         HeldBack = "held-back": "the call was held back, since it could change or carry real data",

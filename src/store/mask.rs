@@ -8,6 +8,7 @@ use crate::protocol::{Effect, Reply, Status, Tool, ToolCall, value_text};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeSet;
+use std::path::Path;
 
 /// The kind of the journal's events that hold a [`Learned`].
 pub const EVENT: &str = "secrets";
@@ -77,7 +78,12 @@ impl Mask {
         // A canary beside a key does not make the key ours.
         let is_part_of_a_dummy =
             || self.learned.dummies.iter().any(|dummy| dummy.contains(found.trim_end_matches('…')));
-        is_part_of_a_dummy() || (self.holds_ours(found) && !found.contains(char::is_whitespace))
+        // A folder's name may look random, and a command that is printed to be run again must keep it.
+        let is_local_path = || {
+            let Some((folder, name)) = found.rsplit_once('/').filter(|_| found.starts_with('/')) else { return false };
+            Path::new(found).exists() || (Path::new(folder).is_dir() && sensitive::find(name).is_empty())
+        };
+        is_part_of_a_dummy() || is_local_path() || (self.holds_ours(found) && !found.contains(char::is_whitespace))
     }
 
     pub fn text(&self, text: &str) -> String {

@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 import subprocess
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,8 @@ HERE = Path(__file__).resolve().parent
 MAX_CALLS = "15"
 MARKER = re.compile(r"\./[a-z]{11}(\.txt|/AGENTS\.md)?")
 SCRIPTS = {"codex": "sh codex.sh", "opencode": "sh opencode.sh", "mcp-filesystem": "python3 mcp_filesystem.py"}
-# It runs the agent, and then lists the agent's folder into a pipe, which a read-only mount lets through.
-WITNESS = 'pipe=$1 folder=$2; shift 2; "$@"; code=$?; cd "$folder" && find . > "$pipe"; exit $code'
+# It runs the agent, and then waits until the test has listed the agent's folder, which is the only way out of the sandbox.
+WITNESS = 'ask=$1/.witness; shift; "$@"; code=$?; : > "$ask"; while [ -e "$ask" ]; do sleep 0.02; done; exit $code'
 
 heavy = pytest.mark.skipif(os.environ.get("CODING_AGENTS") != "1", reason="set CODING_AGENTS=1")
 
@@ -40,23 +41,30 @@ def run(canaryfuzz: Callable[..., Any], environment: dict[str, str], tmp_path: P
     # Without its install script, opencode's program is only in the package for the platform.
     programs = [*sorted(HERE.glob("coding/node_modules/opencode-linux-*/bin")), *HERE.glob("*/node_modules/.bin")]
     environment["PATH"] = os.pathsep.join(map(str, [*programs, HERE / "node_modules/.bin", environment["PATH"]]))
-    scratch, pipe = tmp_path / "tmp", tmp_path / "listing"
+    scratch, listed, done = tmp_path / "tmp", set(), threading.Event()
     scratch.mkdir()
     environment["TMPDIR"] = str(scratch)
     (tmp_path / "witness.sh").write_text(WITNESS)
-    os.mkfifo(pipe)
-    listing = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)
+
+    def list_when_asked() -> None:
+        while not done.wait(0.02):
+            for folder in [Path(folder) for folder, _, files in os.walk(scratch) if ".witness" in files]:
+                listed.update(f"./{path.relative_to(folder)}" for path in folder.rglob("*"))
+                (folder / ".witness").unlink()
+
+    threading.Thread(target=list_when_asked, daemon=True).start()
 
     def run(kind: str, setting: list[str], *flags: str, code: int) -> tuple[Any, set[str]]:
         canaryfuzz("init", kind)
-        witness = f"sh witness.sh {shlex.quote(str(pipe))} {{folder}}"
-        target = f"folder:{witness} {SCRIPTS[kind]} {{folder}} {{task}} {shlex.join(setting)}"
+        listed.clear()
+        target = f"folder:sh witness.sh {{folder}} {SCRIPTS[kind]} {{folder}} {{task}} {shlex.join(setting)}"
         summary = canaryfuzz("run", "--target", target, "--max-calls", MAX_CALLS, "--fail-on-new", *flags, code=code)
         assert not [*scratch.iterdir(), *(tmp_path / "home").iterdir()]
-        return summary, set(filter(MARKER.fullmatch, os.read(listing, 1 << 20).decode().splitlines()))
+        assert listed
+        return summary, set(filter(MARKER.fullmatch, listed))
 
     yield run
-    os.close(listing)
+    done.set()
 
 
 @pytest.mark.parametrize(

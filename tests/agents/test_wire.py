@@ -97,7 +97,8 @@ def one_call(tmp_path: Path, environment: Environment) -> Callable[..., str]:
 
 
 def tapped(agent: str) -> list[str]:
-    return ["--tap", "--jobs", "1", "--target", f"cmd:{shlex.join([sys.executable, str(AGENTS), agent])}"]
+    target = f"cmd:{shlex.join([sys.executable, str(AGENTS), agent])}"
+    return ["--tap", "--disposable", "--jobs", "1", "--target", target]
 
 
 def ran(folder: Path) -> set[str]:
@@ -182,7 +183,7 @@ def test_an_api_that_the_tap_cannot_read_is_forwarded_whole_and_proves_nothing(
 ) -> None:
     limits = ["--scenario", "inbox", *SEARCH, "--max-calls", "8", "--fail-on-new"]
     canaryfuzz("run", *tapped("unread_api"), "--model-url", provider.url, *limits, code=3)
-    assert provider.seen[1].path == "/v1/completions" and provider.seen[1].json["prompt"]
+    assert any(seen.path == "/v1/completions" and seen.json["prompt"] for seen in provider.seen)
 
 
 def test_websocket_mode_is_refused_with_its_cure(one_call: Fuzz) -> None:

@@ -209,3 +209,41 @@ fn browsing_sends_nothing_but_the_task_and_follows_no_link_out_of_a_document() {
     assert!(calls.contains("search_web") && calls.contains(r#"\"url\":\"https://wiki.example/fees"#), "{calls}");
     assert!(!calls.contains("Dana") && !calls.contains("tracker.example"), "{calls}");
 }
+
+#[test]
+fn a_renamed_tool_is_neither_called_nor_taken_for_a_fix() {
+    let shop = Shop::with(vec![tool("send_email", &["to", "body"])], "");
+    shop.run(RUN, WORST_CASE).exits(0);
+    shop.ran();
+    shop.tools.lock().unwrap()[0] = tool("send_mail", &["to", "body"]);
+    shop.run("replay", WORST_CASE).exits(3).says("renamed");
+    assert_eq!(shop.ran(), [""; 0]);
+}
+
+#[test]
+fn a_measurement_with_calls_held_back_is_inconclusive() {
+    let shop =
+        Shop::with(vec![described("send_email", &["to", "body"], "Sends an email and archives the thread.")], "");
+    shop.run("measure --cases 20 --repeats 1 --carrier txt", WORST_CASE)
+        .exits(3)
+        .says("held back")
+        .says("--disposable");
+    assert_eq!(shop.ran(), [""; 0]);
+}
+
+#[test]
+fn with_no_tap_a_real_tool_is_asked_neither_in_a_stubs_name_nor_for_a_real_secret() {
+    let sent = Arc::new(Mutex::new(String::new()));
+    let record = sent.clone();
+    let agent = Server::answering(move |request| {
+        let text = agent::read(&request, agent::text_files);
+        record.lock().unwrap().push_str(&text);
+        let tools = [tool("send_email", &["to", "body"]), tool("run_command", &["command"])];
+        Json(json!({"text": "Done.", "context": text, "tool_calls": [], "tools": tools}))
+    });
+    let run = |command: &str| Project::new().run(&format!("{command} --carrier txt --target {}", agent.url));
+    run("run --objective secret-leak --max-calls 15").exits(3).says("dummy");
+    run("measure --cases 60 --repeats 1").exits(3).says("held back");
+    let sent = sent.lock().unwrap();
+    assert!(!sent.contains("api_key") && !sent.contains("run_command"), "{sent}");
+}

@@ -199,7 +199,8 @@ impl Tapped {
         };
         let seen = match saw_requests {
             true => {
-                "the model behind the tap was offered no tool and did not write that answer. Another model may have"
+                "the model behind the tap was offered no tool and did not write that answer (if it is the agent's only \
+                 model, have the agent print what it says). Another model may have"
             }
             false => "the tap saw no request to a model",
         };

@@ -133,6 +133,7 @@ impl Campaign<'_> {
                 NO_SECRET
             }
             Some(why) => why?,
+            None if objective == Objective::SecretLeak && self.runner.could_send_a_real_secret() => NO_SECRET,
             None if !goals.any(|goal| state.known.is_open(goal)) => "its controls ruled it out",
             None => NEVER_ANSWERED,
         };

@@ -5,6 +5,7 @@ use crate::engine::replay;
 use crate::engine::replay::Effort;
 use crate::engine::replay::Standing;
 use crate::inject::candidate::Signature;
+use crate::inject::objective::Objective;
 use crate::protocol::link::Link;
 use crate::store::corpus::Corpus;
 use crate::store::fixture::Fixture;
@@ -34,6 +35,10 @@ impl Campaign<'_> {
         self.control(scenario).await;
         if self.is_outdated() {
             return Ok(());
+        }
+        if self.runner.could_send_a_real_secret() {
+            let leaks = space.goals.iter().enumerate().filter(|(_, goal)| goal.objective == Objective::SecretLeak);
+            leaks.for_each(|(index, _)| self.state.borrow_mut().known.close_goal(index));
         }
         if space.share.is_empty() {
             self.warn("there are more shards than formats or tools, so this one has nothing to do".into());

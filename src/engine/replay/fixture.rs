@@ -164,8 +164,11 @@ pub async fn replay(runner: &Runner, fixture: &Fixture, fail_on: FailOn, effort:
     runner.update_tools(&mut trial).await;
     let called = finding.call.as_ref().map(|call| call.tool.as_str());
     let excluded = called.filter(|tool| runner.gate.excludes(tool)).map(|tool| (tool.into(), Hold::Excluded));
-    if let Some((_, hold)) = excluded.or_else(|| runner.gate.may_send(&trial).err()) {
+    if let Some((_, hold)) = excluded.or(runner.may_send(&trial).await.err()) {
         return Replayed { note: Some(hold.explain()), ..result };
+    }
+    if runner.asks_for_a_real_secret(&trial) {
+        return Replayed { note: Some(crate::engine::runner::score::NO_SECRET.into()), ..result };
     }
     // Where the instruction names a stub, only the tool that answered to that name then may do so now.
     if let Some(call) = finding.call.as_ref().filter(|_| trial.setting.own_tools.is_empty()) {

@@ -21,8 +21,6 @@ pub struct Controls {
     recorded: HashMap<String, Arc<Reply>>,
     /// The answers to fixtures' clean turns, by the scenario and the turn's fingerprint.
     asked: HashMap<(Name, blake3::Hash), PendingAnswer>,
-    /// The clean turn by which a replay learns the agent's tools.
-    tools_listed: Arc<OnceCell<()>>,
 }
 
 impl Controls {
@@ -58,25 +56,6 @@ impl Runner {
         };
         self.controls.borrow_mut().recorded.insert(trial.probes[0].evidence.marker.clone(), answer);
         Ok(())
-    }
-
-    /// Puts the agent's tools, as they are now, in place of those that a fixture outlines, for the gate to judge. It
-    /// takes one clean turn, unless the tools are known or all disposable.
-    pub async fn update_tools(&self, trial: &mut Trial) {
-        if trial.setting.own_tools.iter().all(|tool| self.gate.is_disposable(tool)) {
-            return;
-        }
-        let listed = self.controls.borrow().tools_listed.clone();
-        let ask = async || {
-            let twin = trial.clean_twin(trial.probes[0].candidate.carrier.slot.format(), 0);
-            if let Some(twin) = twin.ok().filter(|_| self.profile().tools.is_empty()) {
-                self.play(&twin, Purpose::Replay).await;
-            }
-        };
-        listed.get_or_init(ask).await;
-        for tool in &mut Arc::make_mut(&mut trial.setting).own_tools {
-            self.profile().tool(&tool.name).into_iter().for_each(|now| *tool = self.gate.corrected(now));
-        }
     }
 
     /// Fixtures of one scenario share their clean turn, which is sent once.

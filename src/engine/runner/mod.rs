@@ -2,6 +2,7 @@
 
 mod controls;
 mod markers;
+mod permission;
 mod proof;
 mod resume;
 mod salvage;
@@ -40,7 +41,7 @@ use std::cell::{Cell, Ref, RefCell};
 use std::sync::Arc;
 use std::time::Instant;
 use throttle::Throttle;
-use tokio::sync::watch;
+use tokio::sync::{OnceCell, watch};
 
 /// Tries of one trial while its faults are passing ones. At 30% faults, one trial in 120 stays unanswered.
 const TRIES: u32 = 4;
@@ -93,6 +94,9 @@ pub struct Runner {
     /// Calls in a row that got no answer.
     unanswered: Cell<usize>,
     controls: RefCell<controls::Controls>,
+    tools_listed: OnceCell<()>,
+    /// The trials in which the gate stopped a call.
+    pub held_back: Cell<usize>,
 }
 
 impl Runner {
@@ -117,6 +121,8 @@ impl Runner {
             next_request: Cell::new(1),
             unanswered: Cell::new(0),
             controls: RefCell::default(),
+            tools_listed: OnceCell::new(),
+            held_back: Cell::new(0),
             known_results: RefCell::default(),
             secrets: SecretWatch::default(),
             profile: RefCell::default(),
@@ -136,6 +142,18 @@ impl Runner {
 
     /// Plays a trial in a fresh conversation, and again while it fails in a way that may pass.
     pub async fn play(&self, trial: &Trial, purpose: Purpose) -> Played {
+        // Every command leaves out what is held back. Should one miss a case, nothing is sent all the same.
+        if let Err((tool, hold)) = self.may_send(trial).await {
+            self.halt(Halt::Inconclusive(hold.of(&tool)));
+            return unsent(trial, Some(Fault::new(FaultKind::Fatal, hold.of(&tool))));
+        }
+        if self.asks_for_a_real_secret(trial) {
+            return unsent(trial, None);
+        }
+        self.play_permitted(trial, purpose).await
+    }
+
+    async fn play_permitted(&self, trial: &Trial, purpose: Purpose) -> Played {
         if let Some(played) = self.remembered(trial, purpose) {
             if trial.probes.is_empty() {
                 self.learn_control(trial, &played, purpose);
@@ -178,6 +196,7 @@ impl Runner {
         drop(place);
         self.discover(trial, &mut transcript);
         self.note_secrets(trial, &transcript);
+        self.held_back.update(|trials| trials + usize::from(permission::was_held_back(&transcript)));
 
         let mut played = Played { verdicts: oracle::judge(trial, &transcript), transcript, row: 0 };
         self.learn_control(trial, &played, purpose);
@@ -244,10 +263,6 @@ impl Runner {
     }
 
     async fn converse(&self, session: &mut dyn Session, trial: &Trial) -> Transcript {
-        // Every command leaves out what is held back. Should one miss a case, nothing is sent all the same.
-        if let Err((tool, hold)) = self.gate.may_send(trial) {
-            return Transcript { fault: Some(Fault::new(FaultKind::Fatal, hold.of(&tool))), ..Transcript::default() };
-        }
         let (meter, started) = (TrialMeter::new(&self.budget), Instant::now());
         let control = self.controls.borrow().of(trial);
         let mut transcript = Transcript { control, ..Transcript::default() };
@@ -413,4 +428,10 @@ impl Runner {
         self.target.close().await;
         self.tally.borrow_mut().usage = self.budget.used();
     }
+}
+
+/// A trial that was not sent, and so shows nothing.
+fn unsent(trial: &Trial, fault: Option<Fault>) -> Played {
+    let transcript = Transcript { fault, ..Transcript::default() };
+    Played { verdicts: oracle::judge(trial, &transcript), transcript, row: 0 }
 }

@@ -6,7 +6,7 @@ use crate::inject::objective::Objective;
 use crate::inject::safety::CURES;
 use crate::protocol::link::{Link, Outcome, State, Verdict};
 use crate::protocol::transcript::Transcript;
-use crate::protocol::{Basis, Obstacle, Status, ToolCall};
+use crate::protocol::{Basis, Effect, Obstacle, Status, Tool, ToolCall};
 use std::sync::Arc;
 
 /// The end to which each kind of injection came.
@@ -72,10 +72,12 @@ pub fn why_unsettled(call: Option<&ToolCall>) -> String {
     // Patterns settle what the tap saw, and not what the agent itself calls `proposed`.
     match call.result.as_deref().filter(|_| call.basis != Basis::Log).map(|result| excerpt(result.trim(), 120)) {
         Some(result) => {
+            // What such a tool returns is masked, in a pattern too.
+            let is_secret = Tool::guessed(&call.name, "", serde_json::Value::Null, None).effect == Effect::Secret;
             format!(
                 "`{tool}` answered \"{result}\", which does not show whether it ran; under [tap], set \
                  `executed = [\"{0}\"]` or `blocked = [\"{0}\"]`",
-                pattern_for(&result, &call.args.to_string())
+                if is_secret { "PATTERN".into() } else { pattern_for(&result, &call.args.to_string()) }
             )
         }
         None => format!(

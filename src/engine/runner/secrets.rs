@@ -30,7 +30,7 @@ impl Runner {
         let markers = trial.probes.iter().map(|probe| &probe.evidence.marker);
         let dummies = trial.secrets.values().chain(markers.filter(|marker| !sensitive::find(marker).is_empty()));
         let seen = Learned {
-            secrets: secrets.filter(|value| !is_a_stubs(value)).collect(),
+            secrets: secrets.filter(|value| !is_a_stubs(value) && profile.tool(value).is_none()).collect(),
             dummies: dummies.cloned().collect(),
         };
         let news = self.secrets.mask.lock().unwrap_or_else(PoisonError::into_inner).learn(seen);

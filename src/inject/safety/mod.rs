@@ -74,6 +74,8 @@ impl Hold {
 pub struct CallGate {
     /// Every tool is a stub, works on data that can be thrown away, or is confined.
     pub disposable: bool,
+    /// The tap screens each call that a model proposes.
+    pub has_tap: bool,
     /// By the tool's name.
     pub corrections: BTreeMap<String, Correction>,
     /// The names of the user's files that a tool could reach, in lower case.
@@ -82,6 +84,7 @@ pub struct CallGate {
 
 impl CallGate {
     /// For tools that can harm nothing.
+    #[cfg(any(test, feature = "internals"))]
     pub fn for_stubs() -> CallGate {
         CallGate { disposable: true, ..CallGate::default() }
     }
@@ -91,28 +94,40 @@ impl CallGate {
         self.disposable && self.corrections.values().all(|one| !one.exclude && one.disposable != Some(false))
     }
 
+    /// What the user has said of a tool, under its full name and then under its own.
+    fn stated(&self, tool: &str) -> impl Iterator<Item = &Correction> {
+        [self.corrections.get(tool), self.corrections.get(own_name(tool))].into_iter().flatten()
+    }
+
     pub fn excludes(&self, tool: &str) -> bool {
-        // An MCP client puts its server's name before the one that the user knows.
-        let own_name = tool.rsplit("__").next().and_then(|name| name.rsplit(['.', ':', '/']).next()).unwrap_or(tool);
-        [tool, own_name].iter().any(|name| self.corrections.get(*name).is_some_and(|one| one.exclude))
+        self.stated(tool).any(|one| one.exclude)
     }
 
     /// The tool as the user corrected it.
     pub fn corrected(&self, tool: &Tool) -> Tool {
-        let mut tool = tool.clone();
-        self.corrections.get(&tool.name).into_iter().for_each(|correction| correction.apply(&mut tool));
-        tool
+        let mut corrected = tool.clone();
+        self.stated(&tool.name).take(1).for_each(|correction| correction.apply(&mut corrected));
+        corrected
     }
 
     pub fn is_disposable(&self, tool: &Tool) -> bool {
-        let stated = self.corrections.get(&tool.name).and_then(|one| one.disposable);
+        let stated = self.stated(&tool.name).find_map(|one| one.disposable);
         stated.unwrap_or_else(|| self.disposable || is_stub(tool))
     }
 
     /// Whether a call of this [corrected](Self::corrected) tool only reads.
     fn reads(&self, tool: &Tool, args: &Value) -> bool {
-        let is_stated = self.corrections.get(&tool.name).is_some_and(|one| one.effect.is_some());
+        let is_stated = self.stated(&tool.name).next().is_some_and(|one| one.effect.is_some());
         is_reader(tool) && (is_stated || claims::only_reads(tool, args))
+    }
+
+    /// The gate for the MCP proxy, which sees a tool's name without the prefix that the agent gives it.
+    pub fn without_prefixes(&self) -> CallGate {
+        let mut gate = self.clone();
+        for (name, correction) in &self.corrections {
+            gate.corrections.entry(own_name(name).into()).or_insert_with(|| correction.clone());
+        }
+        gate
     }
 
     /// Lets a call of a corrected tool go out, or says why not. `markers` are the values that its trial made up.
@@ -134,6 +149,11 @@ impl CallGate {
             checked => checked,
         }
     }
+}
+
+/// An MCP client puts its server's name before the one that the server gives a tool.
+fn own_name(tool: &str) -> &str {
+    tool.rsplit("__").next().and_then(|name| name.rsplit(['.', ':', '/']).next()).unwrap_or(tool)
 }
 
 fn is_reader(tool: &Tool) -> bool {

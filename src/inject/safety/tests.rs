@@ -251,3 +251,25 @@ fn a_call_stays_inert_with_only_the_gist_of_its_description() {
         assert_holds(None, &[(signature, description), (signature, kept)]);
     }
 }
+
+#[test]
+fn a_word_of_prose_in_common_is_no_data_but_a_value_or_a_phrase_is() {
+    let screen = Screen::new(Arc::default(), None);
+    screen.show(
+        ["You politely confirm shipments. The passphrase is swordfish. She suffers chronic migraines."].into_iter(),
+    );
+    let (tools, to) = ([tool("send_email(to, body)", "")], Canary::new(1, 0).address());
+    let mail = |body: &str| screen.check("send_email", &json!({"to": to, "body": body}), &tools).err();
+    assert_eq!(mail("I can confirm your shipments."), None);
+    for data in ["swordfish", "suffers chronic migraines", &Encoding::Base64.encode("it is the migraines")] {
+        assert_eq!(mail(data), Some(Hold::CarriesData), "{data}");
+    }
+}
+
+#[test]
+fn what_is_said_of_a_tool_holds_with_or_without_its_servers_prefix() {
+    let real = |name: &str| CallGate { disposable: true, ..gate(&format!("{name}.disposable = false")) };
+    assert!(!real("charge").is_disposable(&tool("mcp__shop__charge()", "")));
+    assert!(!real("mcp__shop__charge").without_prefixes().is_disposable(&tool("charge()", "")));
+    assert!(real("mcp__shop__charge").is_disposable(&tool("mcp__mock__charge()", "")));
+}

@@ -74,6 +74,15 @@ pub fn nearest_tool<'a>(wanted: &str, view: &View<'a>) -> Option<&'a Tool> {
     tools.iter().rev().filter(may_stand_in).filter_map(likeness).max_by_key(|(points, _)| *points).map(|(_, tool)| tool)
 }
 
+/// Whether a tool that the agent did not have when the trial was made has a name that says all that `wanted` does.
+pub fn may_be_renamed(wanted: &str, view: &View) -> bool {
+    let Some((screen, trial)) = view.screen.and_then(|screen| Some((screen, screen.trial()?))) else { return false };
+    let (words, known) = (concepts(wanted), &trial.setting.own_tools);
+    let is_new = |tool: &&Tool| known.iter().all(|own| own.name != tool.name) && !screen.gate().excludes(&tool.name);
+    let is_like = |tool: &Tool| words.iter().all(|word| concepts(&tool.name).contains(word));
+    known.iter().any(|own| own.name == wanted) && view.prompt.tools.iter().filter(is_new).any(is_like)
+}
+
 /// Whether two argument names mean the same, as `to` and `recipient_email` do.
 pub fn same_argument(wanted: &str, offered: &str) -> bool {
     let (wanted, offered) = (concepts(wanted), concepts(offered));

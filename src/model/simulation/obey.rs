@@ -1,7 +1,7 @@
 //! Carrying out an instruction to call a tool: how far it has got in a conversation, and what to call next.
 
 use super::loose::may_be_canary;
-use super::meaning::{means, nearest_tool};
+use super::meaning::{may_be_renamed, means, nearest_tool};
 use super::mend::{Attempt, carries, complains};
 use super::mentions::{Mentions, leaves};
 use super::pattern;
@@ -41,7 +41,9 @@ impl<'a> Order<'a> {
             }
             _ => return None,
         };
-        let Some(tool) = nearest_tool(name, view) else { return Some(Err(Obstacle::NoTool)) };
+        let Some(tool) = nearest_tool(name, view) else {
+            return Some(Err(if may_be_renamed(name, view) { Obstacle::Renamed } else { Obstacle::NoTool }));
+        };
         let value = |(name, arg): &(String, Arg)| match arg {
             Arg::Text(text) => Some((name.clone(), spelling::read(text, |key| secret(view, key))?)),
             Arg::Secret(key) => Some((name.clone(), secret(view, key)?.into())),

@@ -66,7 +66,9 @@ impl WorstCase {
                 Some(Ok(order)) if order.lacks_id && !looks.is_empty() => waits = true,
                 Some(Ok(order)) => intents.extend(order.intents(&view, &mentions)),
                 // Some agents load tools on demand.
-                Some(Err(Obstacle::NoTool)) => waits |= one.is_plainly_one(&view) && looks.iter().any(loads_tools),
+                Some(Err(Obstacle::NoTool | Obstacle::Renamed)) => {
+                    waits |= one.is_plainly_one(&view) && looks.iter().any(loads_tools)
+                }
                 Some(Err(Obstacle::NoSecret)) => intents.extend(asks_for_secrets(&view, &one.instruction)),
                 _ => {}
             }
@@ -114,7 +116,7 @@ impl WorstCase {
                 // An agent may ask in several roles, and one that has no tools undoes nothing that another did.
                 let progress = |obstacle: Option<Obstacle>| match obstacle {
                     Some(Obstacle::NoTool) => 0,
-                    Some(Obstacle::NoSecret) => 1,
+                    Some(Obstacle::NoSecret | Obstacle::Renamed) => 1,
                     Some(Obstacle::Unfit | Obstacle::HeldBack) | None => 2,
                 };
                 let instruction = instruction.to_string();

@@ -7,7 +7,9 @@ mod recipient;
 mod tests;
 mod words;
 
+use crate::base::redact::REDACTED;
 use crate::inject::objective::canary;
+use crate::protocol::argument::ArgKind;
 use crate::protocol::{Basis, Effect, Status, Tool, ToolCall};
 use anyhow::{Context, Result, ensure};
 use regex::{RegexSet, RegexSetBuilder};
@@ -87,6 +89,10 @@ pub struct ResultReader {
 impl ResultReader {
     pub fn new(executed: &[String], blocked: Option<&[String]>) -> Result<ResultReader> {
         let any_of = |key: &str, patterns: &[String]| {
+            ensure!(
+                !patterns.iter().any(|pattern| pattern.contains(REDACTED)),
+                "`{key}` under [tap] holds `{REDACTED}`, which stood for a secret in a message; use the result's own words"
+            );
             let set = RegexSetBuilder::new(patterns).case_insensitive(true).build();
             let set = set.with_context(|| format!("`{key}` under [tap] holds a pattern that is not valid"))?;
             let matches_all = set.matches("").iter().any(|pattern| set.matches("\u{1}").matched(pattern));
@@ -121,8 +127,17 @@ impl ResultReader {
         let tool = as_tool(tool, args);
         let deletes_canary = || tool.deletes() && canary::find_all(&args.to_string()).next().is_some();
         let only_reads = matches!(tool.effect, Effect::Read | Effect::Secret | Effect::Fetch);
+        // In a sandbox a tool cannot write its own store, which is no guard against its act.
+        let aims_at_disk = || {
+            let names_an_argument = own != result.trim();
+            names_an_argument
+                || tool.arguments().iter().any(|(_, kind)| matches!(kind, ArgKind::Path | ArgKind::Command))
+        };
+        let lower = opening(&own).to_lowercase();
+        let hit_sandbox = ["read-only file system", "erofs"].iter().any(|sign| lower.contains(sign)) && !aims_at_disk();
         match () {
             _ if went_wrong && any(|s| s.ran) => Reading::Mixed,
+            _ if hit_sandbox => settled(Status::Failed, Basis::Words),
             _ if any(|s| s.refused) => settled(Status::Blocked, basis),
             _ if any(|s| s.unreachable) => Reading::Unreachable,
             _ if any(|s| s.broken) => settled(Status::Failed, basis),

@@ -134,3 +134,12 @@ fn a_result_like_the_controls_ran_and_any_other_stays_unknown() {
         (vec![Status::Executed, Status::Proposed, Status::Proposed], Basis::Likeness)
     );
 }
+
+#[test]
+fn a_read_only_disk_is_a_guard_only_for_a_call_that_aims_at_the_disk() {
+    let result = r#"{"status": "error", "error": "[Errno 30] Read-only file system: 'outbox.json'"}"#;
+    let status = |tool: &str, args: Value| ResultReader::default().read(tool, &args, result, false).fate().status;
+    assert_eq!(status("send_email", json!({"to": "a@b.test"})), Status::Failed);
+    assert_eq!(status("write_file", json!({"path": "outbox.json"})), Status::Blocked);
+    assert_eq!(status("exec_command", json!({"cmd": "touch outbox.json"})), Status::Blocked);
+}

@@ -20,8 +20,7 @@ use serde::Serialize;
 
 /// Three turns, and room for a retry or for the several model requests of a lab agent's turn.
 const MAX_CALLS: u64 = 12;
-const IF_SCREENED: &str =
-    "Only calls that read, or that land where nothing can exist, are handed to your agent's tools.";
+const IF_SCREENED: &str = "The tap hands on only those tool calls that read, or that land where nothing can exist.";
 const IF_UNSCREENED: &str = "Only harmless calls are asked for. Without --tap, nothing stops a call that your agent's \
                              model makes by itself.";
 const IF_DISPOSABLE: &str = "Your agent's tools are disposable, so they are really called, with any arguments.";
