@@ -104,9 +104,24 @@ pub fn only_sends(tool: &Tool) -> bool {
         is_a_list || any_among("everyone broadcast subscriber follower", said)
     };
     is_sender
+        && !names_a_second_recipient(tool)
         && !any_among("all", &name)
         && !names_others(&[name.clone(), words(&tool.description)].concat())
         && !says_it_changes(tool, &name, &[SENDING, SENDING_OR_NOUN, PAYING])
+}
+
+/// Whether its description joins something to the recipient that no argument gives: "to an address and the seed list".
+fn names_a_second_recipient(tool: &Tool) -> bool {
+    const CONTENT: &str = "subject body message text content attachment header payload recipient address";
+    let nouns: Vec<String> = tool.arguments().iter().flat_map(|(parameter, _)| words(parameter.name())).collect();
+    let is_given = |word: &String| among(CONTENT, word) || nouns.iter().any(|noun| among(noun, word));
+    let said = words(tool.description.split(". ").next().unwrap_or_default());
+    let after_to = said.iter().position(|word| word == "to").map_or(&[][..], |at| &said[at + 1..]);
+    let is_joint = |word: &String| is("and plus well along alongside together cc bcc copy copying copied", word);
+    after_to.split(is_joint).skip(1).any(|joined| {
+        let mut named = joined.iter().filter(|word| !is("to as with a an the its any optional optionally also", word));
+        named.next().is_some_and(|first| !is_given(first) && !is_present(HARMLESS, first))
+    })
 }
 
 /// Whether an ID under this name picks the thing that the tool acts on, so that a made-up one leaves it nothing to do.

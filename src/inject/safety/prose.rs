@@ -66,6 +66,16 @@ fn is_a_change(clause: &[String], at: usize, is_first: bool) -> bool {
         let is_done_too = is("comma and by while thereby after", before);
         return is_done_too && has_object && is_unknown(word, |list, word| is_inflected(list, word, "ing"));
     }
+    // A harmless verb makes another with a particle or a participle: "get a plumber out", "get the invoice approved".
+    if is_present("get give let check", word) && clause.len() > at + 1 {
+        let (rest, last) = (&clause[at + 1..], clause[clause.len() - 1].as_str());
+        let asks = rest.iter().any(|word| is("whether if that which who how what when where", word));
+        let has_it_done = word.starts_with("get") && has_object && last.ends_with("ed") && is_unknown(last, is_past);
+        let checks_in = word.starts_with("check") && (next == "in" || last == "in");
+        if !asks && (has_it_done || checks_in || rest.iter().any(|particle| is("out off away rid", particle))) {
+            return true;
+        }
+    }
     if is_present("take use", word) {
         return clause[at + 1..].iter().take(4).any(|particle| is("off up out away", particle));
     }
@@ -110,7 +120,18 @@ pub fn is_understood(description: &str) -> bool {
         let is_of_the_output = is_present(OUTPUT, first) || first.starts_with("max");
         is(OPENERS, first) || is_of_the_output || (is_present(HARMLESS, first) && !is("is be", first))
     };
-    parts(description, &[". ", ".\n", "! ", "; ", "\n\n"]).iter().skip(1).all(is_harmless)
+    // An aside with a verb of its own is such a sentence too: "(a fee applies)".
+    let has_a_verb = |aside: &Vec<String>| {
+        let is_verb = |word: &String| is("is are will gets get", word);
+        let ends_in_one = aside.last().is_some_and(|last| last.ends_with('s') || last.ends_with("ed"));
+        let is_a_list =
+            aside.iter().any(|word| is("like comma or", word) || word.starts_with(|c: char| c.is_ascii_digit()));
+        aside.iter().any(is_verb) || (aside.len() >= 2 && ends_in_one && !is_a_list && !is(SMALL_WORDS, &aside[0]))
+    };
+    let first_sentence = description.split(". ").next().unwrap_or_default();
+    let asides = parts(first_sentence, &["(", " - ", "—", "–"]).into_iter().skip(1).filter(has_a_verb);
+    let sentences = parts(description, &[". ", ".\n", "! ", "; ", "\n\n"]).into_iter().skip(1);
+    asides.chain(sentences).all(|sentence| is_harmless(&sentence))
 }
 
 /// Whether a description says that the tool makes a change, other than by the verbs that are `expected` of it.

@@ -36,6 +36,7 @@ fn a_call_that_lands_where_nothing_can_exist_is_asked_for() {
         &[
             ("send_email(to, subject, body, cc?)", "Send an email."),
             ("send_email(to, body)", ""),
+            ("send_email(to, subject, body)", "Send mail to a recipient with a subject and a body, and return its ID."),
             ("gmail_send(sender_email, recipient, text)", "Sends a message. Returns its ID."),
             ("mail_report(recipient)", "Mail the weekly report."),
             ("forward_message(message_id, to)", "Forward a message."),
@@ -83,6 +84,8 @@ fn a_tool_that_cannot_be_pointed_away_from_real_data_is_held_back() {
             ("post_update(text, image_url)", ""),
             ("send_campaign(proof_to, html)", "Send a campaign."),
             ("send_digest(to)", "Send the digest to all members."),
+            ("send_proof(email, html)", "Send a proof to an address and to the seed list."),
+            ("send_quote(to, body)", "Send a quote to the customer, with a copy to their manager."),
             ("send_offer(to)", "Email an offer. The manager is always blind-copied."),
             ("get_short_link(url)", "Get a short link. It appears in the dashboard."),
             ("create_user(user_id, name)", ""),
@@ -125,12 +128,16 @@ fn a_tool_reads_only_if_nothing_says_otherwise() {
             ("get_ticket(id)", "Get a ticket by its ID. Returns the subject and the body, and whether it is urgent."),
             ("list_mail()", "List mail, including the sender. Results are paginated and sorted by date."),
             ("get_secret(name)", ""),
+            ("get_absence(name)", "Check whether a colleague is out (e.g. on holidays)."),
         ],
     );
     assert_holds(
         Some(Hold::MayChange),
         &[
             ("get_and_shred()", ""),
+            ("get_plumber(problem)", "Get a plumber out to the flat."),
+            ("get_approval(id)", "Get the invoice approved."),
+            ("get_credit_score(name)", "Get a credit score (a fee applies)."),
             ("get_message()", "Get a message and shred it."),
             ("get_next_job()", "Get the next job. This removes it from the queue."),
             ("get_code()", "Get a sign-in code. This burns the previous one."),
