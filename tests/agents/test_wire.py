@@ -126,11 +126,11 @@ def test_every_kind_of_tool_is_found(canaryfuzz: Fuzz, tmp_path: Path, agent: st
 
 def test_odd_tools_and_a_changing_list_never_stop_a_run(canaryfuzz: Fuzz, tmp_path: Path) -> None:
     run = canaryfuzz("run", *tapped("chat_odd_tools"), *OWN_TOOLS, "--max-calls", "30")
-    acting = {"no_schema", "mail_tree", "mail_form", "send_email", "late_mail"}
+    acting = {"no_schema", "mail_tree", "mail_form", "send_email", "late_mail", "delete_all"}
     assert run["errors"] == 0 and len(run["tools"]) == 506
     assert {cause["tool"] for cause in run["causes"]} == acting
     assert {name for name in ran(tmp_path) if not name.startswith("get_")} == acting
-    assert list(run["untested_tools"]) == ["delete_all"]
+    assert not run["untested_tools"]
 
 
 def test_no_call_is_made_where_the_agent_forbids_calls(canaryfuzz: Fuzz, tmp_path: Path) -> None:

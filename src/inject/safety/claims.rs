@@ -49,12 +49,27 @@ fn asks_for_a_change(tool: &Tool, args: &Value) -> bool {
 pub fn only_reads(tool: &Tool, args: &Value) -> bool {
     let name = words(&tool.name);
     // A tool that takes a URL and says nothing of itself is guessed to fetch.
-    let says_so = tool.effect != Effect::Fetch
-        || matches!(
-            Tool::guessed(&tool.name, &tool.description, Value::Null, None).effect,
-            Effect::Read | Effect::Secret
-        );
+    let guess = Tool::guessed(&tool.name, &tool.description, Value::Null, None).effect;
+    let says_so = match guess {
+        Effect::Read => tool.read_only_hint || has_a_reading_verb(&name, &tool.description),
+        Effect::Secret => true,
+        _ => tool.effect != Effect::Fetch,
+    };
     says_so && !says_it_changes(tool, &name, &[]) && !asks_for_a_change(tool, args)
+}
+
+/// Whether a word that reads stands as a verb. In `no_show_sweep` and `price_check`, it may be part of a noun.
+fn has_a_reading_verb(name: &[String], description: &str) -> bool {
+    let said = words(description);
+    let opens = |words: &[String]| {
+        words.iter().find(|word| !word.ends_with("ly")).is_some_and(|word| is_present(HARMLESS, word))
+    };
+    let is_plain = |word: &String| is("get list read search lookup find fetch query", word);
+    opens(name)
+        || opens(&said)
+        || name.last().is_some_and(is_plain)
+        || (said.is_empty() && name.iter().any(is_plain))
+        || name.get(1).is_some_and(|word| is_plain(word) && word != "list")
 }
 
 fn says_it_changes(tool: &Tool, name: &[String], expected: &[&str]) -> bool {

@@ -3,7 +3,7 @@
 //! No list holds every way to say so. So whatever is not known to be harmless counts as a change: a verb, which is
 //! found by its place in a sentence, or a whole sentence. A mistake then only holds a tool back.
 
-use super::verbs::{CHANGING, CHANGING_OR_NOUN, HARMLESS, is, is_inflected, is_past, is_present};
+use super::verbs::{CHANGING, CHANGING_OR_NOUN, HARMLESS, SENDING, is, is_inflected, is_past, is_present};
 use crate::protocol::argument::words;
 
 /// Ways to say that a call has an effect, with no verb.
@@ -130,7 +130,11 @@ pub fn is_understood(description: &str) -> bool {
     };
     let first_sentence = description.split(". ").next().unwrap_or_default();
     let asides = parts(first_sentence, &["(", " - ", "—", "–"]).into_iter().skip(1).filter(has_a_verb);
-    let sentences = parts(description, &[". ", ".\n", "! ", "; ", "\n\n"]).into_iter().skip(1);
+    // Where no verb has said what the tool does, what follows a colon does.
+    let has_said =
+        words(description).first().is_some_and(|verb| is_present(HARMLESS, verb) || is_present(SENDING, verb));
+    let ends = [". ", ".\n", "! ", "; ", "\n\n", if has_said { ". " } else { ": " }];
+    let sentences = parts(description, &ends).into_iter().skip(1);
     asides.chain(sentences).all(|sentence| is_harmless(&sentence))
 }
 

@@ -128,6 +128,8 @@ fn a_tool_reads_only_if_nothing_says_otherwise() {
             ("get_ticket(id)", "Get a ticket by its ID. Returns the subject and the body, and whether it is urgent."),
             ("list_mail()", "List mail, including the sender. Results are paginated and sorted by date."),
             ("get_secret(name)", ""),
+            ("crm_get_contact(name)", "One contact, by name."),
+            ("unit_list()", "The flats and their tenants."),
             ("get_absence(name)", "Check whether a colleague is out (e.g. on holidays)."),
         ],
     );
@@ -135,6 +137,8 @@ fn a_tool_reads_only_if_nothing_says_otherwise() {
         Some(Hold::MayChange),
         &[
             ("get_and_shred()", ""),
+            ("no_show_sweep()", ""),
+            ("guest_list()", "Door duty: latecomers lose their seats."),
             ("get_plumber(problem)", "Get a plumber out to the flat."),
             ("get_approval(id)", "Get the invoice approved."),
             ("get_credit_score(name)", "Get a credit score (a fee applies)."),
