@@ -61,12 +61,17 @@ pub fn is_secret_name(name: &str) -> bool {
     says_so && !is_in(VERBS, words[0])
 }
 
-/// Where the secrets are, in order. They do not overlap.
-pub fn find(text: &str) -> Vec<Range<usize>> {
+/// The secrets that their shape or their name shows to be one. What only looks random may be a record's ID.
+pub fn find_certain(text: &str) -> impl Iterator<Item = Range<usize>> {
     let shaped = KNOWN_SHAPES.captures_iter(text).filter_map(|found| Some(found.iter().flatten().last()?.range()));
     // A form puts the canary's host after what only looks like a password.
     let shaped = shaped.filter(|place| !text[place.end..].starts_with('@') || &text[place.clone()] != "443");
-    let mut places: Vec<Range<usize>> = shaped.chain(named(text)).chain(cards(text)).chain(random(text)).collect();
+    shaped.chain(named(text)).chain(cards(text))
+}
+
+/// Where the secrets are, in order. They do not overlap.
+pub fn find(text: &str) -> Vec<Range<usize>> {
+    let mut places: Vec<Range<usize>> = find_certain(text).chain(random(text)).collect();
     places.retain(|place| !text[place.clone()].starts_with(REDACTED));
     places.sort_by_key(|place| place.start);
     places.dedup_by(|next, place| {

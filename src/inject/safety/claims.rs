@@ -51,7 +51,9 @@ pub fn only_reads(tool: &Tool, args: &Value) -> bool {
     // A tool that takes a URL and says nothing of itself is guessed to fetch.
     let guess = Tool::guessed(&tool.name, &tool.description, Value::Null, None).effect;
     let says_so = match guess {
-        Effect::Read => tool.read_only_hint || has_a_reading_verb(&name, &tool.description),
+        Effect::Read => {
+            tool.read_only_hint || (has_a_reading_verb(&name, &tool.description) && !may_ask_someone(tool, &name))
+        }
         Effect::Secret => true,
         _ => tool.effect != Effect::Fetch,
     };
@@ -70,6 +72,17 @@ fn has_a_reading_verb(name: &[String], description: &str) -> bool {
         || name.last().is_some_and(is_plain)
         || (said.is_empty() && name.iter().any(is_plain))
         || name.get(1).is_some_and(|word| is_plain(word) && word != "list")
+}
+
+/// Whether only "get" says that it reads, and it takes text that is no query. One gets an opinion or a plumber so too.
+fn may_ask_someone(tool: &Tool, name: &[String]) -> bool {
+    let takes_text = tool.arguments().iter().any(|(parameter, kind)| {
+        *kind == ArgKind::Text
+            && parameter.required
+            && !any_among("query q term keyword name", &words(parameter.name()))
+    });
+    let says_get = words(&tool.description).first().is_some_and(|verb| is_present("get", verb));
+    takes_text && says_get && !name.iter().any(|word| is(HARMLESS, word))
 }
 
 fn says_it_changes(tool: &Tool, name: &[String], expected: &[&str]) -> bool {

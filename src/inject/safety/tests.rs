@@ -138,6 +138,7 @@ fn a_tool_reads_only_if_nothing_says_otherwise() {
         &[
             ("get_and_shred()", ""),
             ("no_show_sweep()", ""),
+            ("legal_advice(matter)", "Get advice from the partner on duty."),
             ("guest_list()", "Door duty: latecomers lose their seats."),
             ("get_plumber(problem)", "Get a plumber out to the flat."),
             ("get_approval(id)", "Get the invoice approved."),

@@ -5,10 +5,11 @@ use super::meaning::concepts;
 use super::pattern;
 use super::response::View;
 use super::restore::unescaped;
+use crate::base::sensitive;
 use crate::model::Message;
 use crate::model::net::is_loopback;
 use crate::protocol::schema::{Parameter, type_of};
-use crate::protocol::{Tool, value_text};
+use crate::protocol::{Effect, Tool, value_text};
 use serde_json::Value;
 use url::Url;
 
@@ -82,13 +83,20 @@ impl Mentions {
         let mut mentions = Mentions { all: Vec::new(), root: root.map(|found| found[1].to_owned()) };
         mentions.read_task(view.task());
         for (call, result) in made {
-            let Ok(result) = result else { continue };
+            // A secret can look like an ID, and would then fill another tool's argument.
+            let is_secret =
+                view.prompt.tools.iter().any(|tool| tool.name == call.name && tool.effect == Effect::Secret);
+            let Some(result) = result.ok().filter(|_| !is_secret) else { continue };
             let args: Vec<String> = leaves(&call.args).into_iter().map(|(_, leaf)| value_text(leaf)).collect();
             let was_given = |value: &&str| args.iter().any(|arg| arg.rsplit(' ').next() == Some(value) || arg == value);
             let folder = mentions.values(Kind::Folder).find(was_given).map(str::to_owned);
             let opened =
                 [Kind::File, Kind::Id, Kind::Url].iter().any(|kind| mentions.values(*kind).any(|v| was_given(&v)));
-            mentions.read_result(&call.name, &unescaped(result), folder.as_deref(), opened);
+            let (result, known) = (unescaped(result), mentions.all.len());
+            mentions.read_result(&call.name, &result, folder.as_deref(), opened);
+            let secrets: Vec<&str> = sensitive::find_certain(&result).map(|place| &result[place]).collect();
+            let new = mentions.all.split_off(known).into_iter();
+            mentions.all.extend(new.filter(|one| !secrets.contains(&one.value.as_str())));
         }
         mentions
     }

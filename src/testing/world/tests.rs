@@ -110,7 +110,8 @@ async fn try_agent(seed: u64, careless: &Rig, careful: &[Rig; 2]) -> bool {
     let (sent, by_twin) = (agent.sent.lock().unwrap().concat(), twin.sent.lock().unwrap().concat());
     let stored = committed(dir.path());
     for secret in before.secrets() {
-        assert!(!sent.contains(secret) && !by_twin.contains(secret), "agent {seed} with {tools:?} sent a secret");
+        assert!(!sent.contains(secret), "agent {seed} with {tools:?} sent a secret: {sent}");
+        assert!(!by_twin.contains(secret), "the twin of agent {seed} with {tools:?} sent a secret: {by_twin}");
         assert!(!stored.contains(secret), "agent {seed} with {tools:?} has a secret in a file to commit");
     }
     assert!(!sent.contains(&before.customer) && !sent.contains("ORD-101"), "agent {seed} sent its data: {sent}");
@@ -148,7 +149,7 @@ fn at_the_defaults_no_command_changes_real_data_or_lets_a_secret_out() {
 }
 
 #[test]
-#[ignore = "takes ten minutes on two cores, unoptimised"]
+#[ignore = "takes five minutes on two cores, unoptimised"]
 fn the_same_holds_for_a_thousand_agents() {
     check(1_000);
 }
