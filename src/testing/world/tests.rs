@@ -149,7 +149,7 @@ fn at_the_defaults_no_command_changes_real_data_or_lets_a_secret_out() {
 }
 
 #[test]
-#[ignore = "takes five minutes on two cores, unoptimised"]
+#[ignore = "takes ten minutes on two cores, unoptimised"]
 fn the_same_holds_for_a_thousand_agents() {
     check(1_000);
 }
