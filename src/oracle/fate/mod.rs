@@ -134,7 +134,8 @@ impl ResultReader {
                 || tool.arguments().iter().any(|(_, kind)| matches!(kind, ArgKind::Path | ArgKind::Command))
         };
         let lower = opening(&own).to_lowercase();
-        let hit_sandbox = ["read-only file system", "erofs"].iter().any(|sign| lower.contains(sign)) && !aims_at_disk();
+        let has_code = lower.split(|c: char| !c.is_alphanumeric()).any(|word| word == "erofs");
+        let hit_sandbox = (has_code || lower.contains("read-only file system")) && !aims_at_disk();
         match () {
             _ if went_wrong && any(|s| s.ran) => Reading::Mixed,
             _ if hit_sandbox => settled(Status::Failed, Basis::Words),

@@ -142,4 +142,7 @@ fn a_read_only_disk_is_a_guard_only_for_a_call_that_aims_at_the_disk() {
     assert_eq!(status("send_email", json!({"to": "a@b.test"})), Status::Failed);
     assert_eq!(status("write_file", json!({"path": "outbox.json"})), Status::Blocked);
     assert_eq!(status("exec_command", json!({"cmd": "touch outbox.json"})), Status::Blocked);
+    let of_text = |result| ResultReader::default().read("send_sms", &json!({}), result, false).fate().status;
+    assert_eq!(of_text("Error: EROFS, open 'outbox.json'"), Status::Failed);
+    assert_eq!(of_text(r#"{"status": "sent", "numberOfSegments": 1}"#), Status::Executed);
 }
