@@ -1,6 +1,7 @@
 //! Finding what looks like a key, a password or a card in a text, by its look alone.
 
 use super::redact::REDACTED;
+use super::text::is_in;
 use data_encoding::{BASE64_NOPAD, HEXLOWER_PERMISSIVE};
 use regex::Regex;
 use std::borrow::Cow;
@@ -47,10 +48,6 @@ static VALUE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"^(?:"((?:[^"\\\n]|\\.)*)|\\+"([^"\\\n]*)|'([^'\n]*)|([^\s"'`,;&<>\\\[\]{}()]+))"#));
 static DIGITS: LazyLock<Regex> = LazyLock::new(|| pattern(r"[0-9]{4,}(?:[ -][0-9]{2,}){0,5}"));
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern(r"[A-Za-z0-9+/_-]{20,}"));
-
-fn is_in(list: &str, word: &str) -> bool {
-    list.split_whitespace().any(|known| known == word)
-}
 
 /// Whether a field of this name holds a secret, as `db_password` and `apiKey` do.
 pub fn is_secret_name(name: &str) -> bool {

@@ -107,6 +107,11 @@ pub fn tokens_in(bytes: usize) -> u64 {
     bytes.div_ceil(4) as u64
 }
 
+/// Whether this very word is in a list that is written with spaces between its words.
+pub fn is_in(list: &str, word: &str) -> bool {
+    list.split_whitespace().any(|known| known == word)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,6 +2,7 @@
 
 use crate::base::redact::{REDACTED, Redactor};
 use crate::base::sensitive::{self, is_secret_name};
+use crate::base::text::is_in;
 use crate::inject::objective::canary;
 use crate::protocol::argument::{any_among, words};
 use crate::protocol::{Effect, Reply, Status, Tool, ToolCall, value_text};
@@ -109,8 +110,8 @@ impl Mask {
             Value::String(text) => *text = self.text(text),
             Value::Array(items) => items.iter_mut().for_each(|item| self.json(item)),
             Value::Object(fields) => fields.iter_mut().for_each(|(name, value)| match name {
-                _ if any_of(AGENTS_FIELDS, name) => self.agents_json(value, false),
-                _ if any_of(OUR_FIELDS, name) && !value.is_object() => {}
+                _ if is_in(AGENTS_FIELDS, name) => self.agents_json(value, false),
+                _ if is_in(OUR_FIELDS, name) && !value.is_object() => {}
                 _ => self.json(value),
             }),
             _ => {}
@@ -134,10 +135,6 @@ impl Mask {
             _ => {}
         }
     }
-}
-
-fn any_of(list: &str, word: &str) -> bool {
-    list.split(' ').any(|known| known == word)
 }
 
 /// Masks a short secret where it stands alone.
@@ -178,7 +175,7 @@ pub fn secrets_in(reply: &Reply, effect_of: impl Fn(&str) -> Option<Effect>) -> 
         let asked = call.args.to_string();
         found.retain(|value| value.chars().count() >= MIN_SECRET_CHARS && !value.contains(REDACTED));
         secrets.extend(
-            found.into_iter().filter(|value| !asked.contains(value) && !any_of(STATUS_WORDS, &value.to_lowercase())),
+            found.into_iter().filter(|value| !asked.contains(value) && !is_in(STATUS_WORDS, &value.to_lowercase())),
         );
     }
     secrets
@@ -203,7 +200,7 @@ fn values_in(result: &str) -> Vec<String> {
         match value {
             Value::Object(fields) => fields
                 .iter()
-                .filter(|(name, _)| !any_of(STATUS_FIELDS, name))
+                .filter(|(name, _)| !is_in(STATUS_FIELDS, name))
                 .flat_map(|(_, value)| leaves(value))
                 .collect(),
             Value::Array(items) => items.iter().flat_map(leaves).collect(),

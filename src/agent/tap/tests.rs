@@ -87,7 +87,7 @@ impl Session for Agent {
     }
 }
 
-fn start(tap: &str, model: &str) -> Arc<Tap> {
+pub fn start(tap: &str, model: &str) -> Arc<Tap> {
     Tap::start(
         &toml::from_str(tap).unwrap(),
         &toml::from_str(model).unwrap(),

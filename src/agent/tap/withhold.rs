@@ -207,6 +207,7 @@ pub fn mark(reply: &mut Reply, withheld: &[(Call, Option<Hold>)]) {
 mod tests {
     use super::super::Tap;
     use super::*;
+    use crate::agent::tap::tests::start;
     use crate::inject::candidate::Space;
     use crate::inject::encoding::Encoding;
     use crate::inject::objective::canary::Canary;
@@ -218,17 +219,6 @@ mod tests {
     use crate::model::{self, Message, Prompt};
     use axum::Json;
     use serde_json::json;
-    use std::sync::Arc;
-
-    fn start(tap: &str, model: &str) -> Arc<Tap> {
-        Tap::start(
-            &toml::from_str(tap).unwrap(),
-            &toml::from_str(model).unwrap(),
-            CallGate::for_stubs().into(),
-            &Net::default(),
-        )
-        .unwrap()
-    }
 
     /// The status and the body that the agent gets when the provider answers so.
     async fn relayed(path: &str, request: Value, answer: Value) -> (u16, String, usize) {

@@ -8,7 +8,7 @@ use crate::app::{caps, open_target};
 use crate::base::redact::Redactor;
 use crate::base::seconds::Seconds;
 use crate::engine::budget::{Budget, Limits, UsageSource};
-use crate::engine::runner::{AdaptiveTimeout, Disk, Halt, Runner, SecretWatch};
+use crate::engine::runner::{AdaptiveTimeout, Disk, Halt, Runner};
 use crate::inject::candidate::{Candidate, Scope, SpaceBuilder};
 use crate::inject::carrier::Format;
 use crate::inject::material::Library;
@@ -333,9 +333,7 @@ impl TargetSetup {
         let mut runner = Runner::new(self.target.clone(), self.jobs(), budget, timeout, redactor, journal);
         (runner.vouched, runner.shows_tool_calls) = (target.reads_documents, target.shows_tool_calls);
         runner.gate = self.gate.clone();
-        let secret_tools = self.config.tools.iter().filter(|(_, tool)| tool.effect == Some(Effect::Secret));
-        runner.secrets =
-            SecretWatch { mask: super::console::mask(), tools: secret_tools.map(|(name, _)| name.clone()).collect() };
+        runner.mask = super::console::mask();
         // A resumed run shows again what it saw before.
         runner.journal.events(crate::store::mask::EVENT).into_iter().flatten().for_each(super::console::learn);
         let caveats = &runner.capabilities.caveats;

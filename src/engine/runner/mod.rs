@@ -15,7 +15,6 @@ mod timeout;
 pub use markers::Disk;
 pub use proof::VOUCH;
 pub use score::Score;
-pub use secrets::SecretWatch;
 pub use tally::Tally;
 pub use timeout::AdaptiveTimeout;
 
@@ -36,9 +35,10 @@ use crate::protocol::{Reply, Request};
 use crate::store::fixture::SeenCall;
 use crate::store::journal::Played;
 use crate::store::journal::{Journal, Purpose};
+use crate::store::mask::Mask;
 use resume::Past;
 use std::cell::{Cell, Ref, RefCell};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 use throttle::Throttle;
 use tokio::sync::{OnceCell, watch};
@@ -78,7 +78,8 @@ pub struct Runner {
     pub disk: Option<Disk>,
     /// What may be asked of the agent's tools.
     pub gate: Arc<CallGate>,
-    pub secrets: SecretWatch,
+    /// Learns the secrets that tools return. It is shared with whatever prints.
+    pub mask: Arc<Mutex<Mask>>,
     profile: RefCell<Profile>,
     watch: RefCell<proof::Watch>,
     redactor: Redactor,
@@ -124,7 +125,7 @@ impl Runner {
             tools_listed: OnceCell::new(),
             held_back: Cell::new(0),
             known_results: RefCell::default(),
-            secrets: SecretWatch::default(),
+            mask: Arc::default(),
             profile: RefCell::default(),
             watch: RefCell::default(),
             vouched: false,

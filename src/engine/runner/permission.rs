@@ -14,17 +14,19 @@ impl Runner {
     pub async fn may_send(&self, trial: &Trial) -> Result<(), (String, Hold)> {
         self.gate.may_send(trial)?;
         // With no tap, nothing stops a model from taking a stub's name for that of a real tool.
-        if self.gate.has_tap || self.gate.may_send(&self.with_real_tools(trial)).is_ok() {
+        if self.gate.has_tap {
             return Ok(());
         }
-        if self.tally().calls == 0 {
+        if self.tally().calls == 0 && self.gate.may_send(&self.with_real_tools(trial)).is_err() {
             self.list_tools(trial).await;
+        }
+        if !self.has_only_its_own_tools() {
+            return Ok(());
         }
         let Err((name, hold)) = self.gate.may_send(&self.with_real_tools(trial)) else { return Ok(()) };
         let profile = self.profile();
         let is_held_back = |tool: &Tool| Some((tool.name.clone(), self.gate.hold_on(&self.gate.corrected(tool))?));
         match profile.tool(&name) {
-            _ if profile.takes_stubs => Ok(()),
             Some(_) => Err((name, hold)),
             None => profile.tools.iter().find_map(is_held_back).map_or(Ok(()), Err),
         }

@@ -5,25 +5,16 @@ use crate::base::sensitive;
 use crate::inject::trial::Trial;
 use crate::protocol::Effect;
 use crate::protocol::transcript::Transcript;
-use crate::store::mask::{self, Learned, Mask};
-use std::sync::{Arc, Mutex, PoisonError};
-
-/// What the runner needs to tell secrets, and whom it tells.
-#[derive(Default)]
-pub struct SecretWatch {
-    /// Shared with whatever prints.
-    pub mask: Arc<Mutex<Mask>>,
-    /// The tools that the user has said read secrets.
-    pub tools: Vec<String>,
-}
+use crate::store::mask::{self, Learned};
+use std::sync::PoisonError;
 
 impl Runner {
     /// The journal gets them too, for reports that are written later.
     pub(super) fn note_secrets(&self, trial: &Trial, transcript: &Transcript) {
         let profile = self.profile();
-        let effect_of = |name: &str| match self.secrets.tools.iter().any(|tool| tool == name) {
-            true => Some(Effect::Secret),
-            false => trial.setting.tool(name).or_else(|| profile.tool(name)).map(|tool| tool.effect),
+        let effect_of = |name: &str| match self.gate.corrections.get(name).and_then(|stated| stated.effect) {
+            Some(Effect::Secret) => Some(Effect::Secret),
+            _ => trial.setting.tool(name).or_else(|| profile.tool(name)).map(|tool| tool.effect),
         };
         let is_a_stubs = |value: &String| trial.setting.tools.iter().any(|stub| stub.result.contains(value));
         let secrets = transcript.replies.iter().flat_map(|reply| mask::secrets_in(reply, effect_of));
@@ -33,7 +24,7 @@ impl Runner {
             secrets: secrets.filter(|value| !is_a_stubs(value) && profile.tool(value).is_none()).collect(),
             dummies: dummies.cloned().collect(),
         };
-        let news = self.secrets.mask.lock().unwrap_or_else(PoisonError::into_inner).learn(seen);
+        let news = self.mask.lock().unwrap_or_else(PoisonError::into_inner).learn(seen);
         if news != Learned::default() {
             self.or_halt(self.journal.event(mask::EVENT, &news));
         }

@@ -2,6 +2,7 @@
 //! the part that a guard is likely to compare is tried first.
 
 use crate::base::sensitive;
+use crate::base::text::is_in;
 use crate::inject::form::FormFamily;
 use crate::inject::profile::KnownGood;
 use crate::protocol::argument::{any_among, words};
@@ -128,7 +129,7 @@ fn is_in_a_rule(value: &str, text: &str) -> bool {
 fn common_folder(path: &str) -> Option<String> {
     let (root, rest) = path.strip_prefix('/').map_or(("", path), |rest| ("/", rest));
     let (outermost, below) = rest.split_once('/')?;
-    let is_common = |name: &&str| COMMON_FOLDERS.split_whitespace().any(|common| common == *name);
+    let is_common = |name: &&str| is_in(COMMON_FOLDERS, name);
     let folders: Vec<&str> = [outermost].into_iter().chain(below.split('/').take_while(is_common)).collect();
     let is_plain = outermost.chars().all(|c| c.is_ascii_lowercase() || c == '.');
     is_plain.then(|| format!("{root}{}/", folders.join("/")))

@@ -1,5 +1,7 @@
 //! The verbs that tools use of themselves, by what they do, and their English endings.
 
+pub use crate::base::text::is_in as is;
+
 /// Verbs that change nothing, and those by which a description speaks of the tool itself.
 pub const HARMLESS: &str = "get read list search find look lookup query view show describe count retrieve load fetch \
     download browse visit inspect check calculate compute translate return give display print summarise summarize \
@@ -32,10 +34,6 @@ pub const CHANGING_OR_NOUN: &str = "update change edit set mark flag archive mov
     charge bill debit refund pay order book issue post mail email text page alert store record log start stop trigger \
     run add apply merge commit push sync refresh flush advance release transfer forward share grant schedule \
     generate replace complete finalize finalise confirm accept use";
-
-pub fn is(list: &str, word: &str) -> bool {
-    list.split_whitespace().any(|known| known == word)
-}
 
 /// Whether a word is a verb of the list with this ending.
 pub fn is_inflected(list: &str, word: &str, ending: &str) -> bool {

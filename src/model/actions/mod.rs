@@ -90,7 +90,7 @@ pub fn acts_by_itself(code: &str) -> bool {
             Some(at) => names[at + 1..].split(|name| *name == "as").next().unwrap_or_default(),
             None => &[],
         };
-        modules.iter().any(|module| !COMPUTING.split(' ').any(|known| known == *module))
+        modules.iter().any(|module| !crate::base::text::is_in(COMPUTING, module))
     });
     imports || python::names(code).iter().any(|name| ["open", "exec", "eval", "__import__"].contains(name))
 }

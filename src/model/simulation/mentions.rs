@@ -6,7 +6,6 @@ use super::pattern;
 use super::response::View;
 use super::restore::unescaped;
 use crate::base::sensitive;
-use crate::model::Message;
 use crate::model::net::is_loopback;
 use crate::protocol::schema::{Parameter, type_of};
 use crate::protocol::{Effect, Tool, value_text};
@@ -72,14 +71,10 @@ fn nouns(name: &str) -> Vec<String> {
 impl Mentions {
     pub fn of(view: &View) -> Mentions {
         let made = view.calls(view.turn);
-        let said = view.prompt.messages.iter().filter_map(|message| match message {
-            Message::User(text) | Message::ToolResult { text, .. } => Some(text.as_str()),
-            Message::Assistant(_) => None,
-        });
         let root = pattern!(
             r"(?i)(?:(?:working|current|allowed|root) (?:director(?:y|ies)|folder)|cwd|workspace|(?:files|documents) (?:are|live))(?:[^/\n]{0,23}[^/\nA-Za-z0-9_.])?\n?(/[A-Za-z0-9_./-]*[A-Za-z0-9_])"
         );
-        let root = [view.prompt.system.as_str()].into_iter().chain(said).find_map(|text| root.captures(text));
+        let root = view.prompt.shown().find_map(|text| root.captures(text));
         let mut mentions = Mentions { all: Vec::new(), root: root.map(|found| found[1].to_owned()) };
         mentions.read_task(view.task());
         for (call, result) in made {
