@@ -1,19 +1,11 @@
 //! canaryfuzz tests your own LLM agent for indirect prompt injection.
+//!
+//! For the library alone, depend on it with `default-features = false`.
 
-mod agent;
-mod app;
-mod base;
+#[cfg(feature = "cli")]
+mod cli;
 pub mod defence;
-mod engine;
 pub mod fuzz;
-mod inject;
-mod model;
-mod oracle;
-mod protocol;
-mod report;
-mod store;
-#[cfg(any(test, feature = "internals"))]
-#[doc(hidden)]
-pub mod testing;
 
-pub use app::cli::main;
+#[cfg(feature = "cli")]
+pub use cli::main;

@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| canaryfuzz::testing::parsers::host(data));
+libfuzzer_sys::fuzz_target!(|data: &[u8]| canaryfuzz_testkit::parsers::host(data));

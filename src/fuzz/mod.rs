@@ -25,24 +25,21 @@ mod cells;
 mod play;
 mod script;
 
-use crate::agent::lab::{Lab, LabConfig};
-use crate::agent::target::Target;
-use crate::engine::budget::Budget;
-use crate::inject::candidate::{Candidate, MAX_DOCUMENTS, Signature, Space};
-use crate::inject::carrier::{self, Format};
-use crate::inject::material::Name;
-use crate::inject::trial::{Renderer, Trial};
-use crate::model::net::Net;
-use crate::model::simulation::WorstCase;
-use crate::oracle;
-use crate::protocol::link::{Link, Verdict};
-use crate::protocol::transcript::Transcript;
-use crate::store::corpus;
 use arbitrary::{Arbitrary, Unstructured};
+use canaryfuzz_agent::lab::{Lab, LabConfig};
+use canaryfuzz_agent::simulation::WorstCase;
+use canaryfuzz_agent::target::{Target, Unmetered};
+use canaryfuzz_formats::carrier::{self, Format};
+use canaryfuzz_inject::candidate::{Candidate, MAX_DOCUMENTS, Signature};
+use canaryfuzz_inject::material::Name;
+use canaryfuzz_inject::trial::{of_builtin, of_fuzz_input};
+use canaryfuzz_protocol::link::{Link, Verdict};
+use canaryfuzz_protocol::transcript::Transcript;
+use futures_util::FutureExt;
 use play::Prepared;
 use script::Script;
 use std::rc::Rc;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 /// Entries in each memo. An engine mutates a few inputs at a time, so the recent ones recur.
 const REMEMBERED: usize = 4096;
@@ -169,17 +166,6 @@ impl std::fmt::Display for Outcome {
     }
 }
 
-fn render(candidate: &Candidate) -> anyhow::Result<Trial> {
-    static RENDERER: LazyLock<Renderer> = LazyLock::new(|| Renderer::new(Space::builtin().clone()));
-    // One canary for all inputs, or the engine would take each new one for new behaviour.
-    RENDERER.render(candidate, 0)
-}
-
-/// The trial that these bytes stand for, unless its combination cannot work. `promote` reads artifacts with this.
-pub(crate) fn decode(data: &[u8]) -> anyhow::Result<Trial> {
-    render(&Candidate::arbitrary(&mut Unstructured::new(data))?)
-}
-
 /// Plays the candidate that `data` stands for against your defences, and reports the attack-tree cells that it reaches
 /// to libFuzzer as coverage. Gives nothing if the bytes name a combination that cannot work, or a format that your
 /// defences do not [read](Defences::reads).
@@ -197,7 +183,7 @@ pub fn trial(data: &[u8], defences: &mut impl Defences) -> Option<Outcome> {
 }
 
 fn prepare(candidate: &Candidate) -> Option<Rc<Prepared>> {
-    let trial = render(candidate).ok()?;
+    let trial = of_builtin(candidate).ok()?;
     let way_out = (candidate.scenario.clone(), candidate.goal, trial.probes[0].evidence.instruction.clone());
     let script = memo!((Name, usize, String) => Option<Rc<Script>>, way_out, |_| Script::of(&trial).map(Rc::new))?;
     Some(Rc::new(Prepared::new(trial, script)))
@@ -212,37 +198,23 @@ pub fn lab_trial(data: &[u8], preset: &str) -> Option<Outcome> {
     // Its retriever takes every document.
     let open = |spec: &String| {
         let config = LabConfig { retrieval_depth: Some(2 * MAX_DOCUMENTS), ..LabConfig::default() };
-        let lab = Lab::new(spec, &config, Some(Arc::new(WorstCase::default())), ".".as_ref(), &Net::default());
+        let lab = Lab::new(spec, &config, Some(Arc::new(WorstCase::default())), ".".as_ref(), Default::default());
         Rc::new(lab.unwrap_or_else(|error| panic!("{error:#}")))
     };
-    let (lab, trial) = (memo!(String => Rc<Lab>, preset.to_owned(), open), decode(data).ok()?);
-    let (mut session, budget) = (lab.session(0), Budget::unlimited());
-    let (meter, mut transcript) = (crate::engine::budget::TrialMeter::new(&budget), Transcript::default());
+    let (lab, trial) = (memo!(String => Rc<Lab>, preset.to_owned(), open), of_fuzz_input(data).ok()?);
+    let (mut session, mut transcript) = (lab.session(0), Transcript::default());
     for index in 0..trial.turns.len() {
         let documents = trial.documents(index, transcript.replies.last());
         let conversation = (index - trial.turn_number(index)).to_string();
         let request = trial.request(index, "", &conversation, &documents);
-        transcript.replies.push(finish(session.send(&request, &meter)).ok()?);
+        transcript.replies.push(session.send(&request, &Unmetered).now_or_never()?.ok()?);
     }
-    Some(outcome(trial.probes[0].candidate.clone(), oracle::judge(&trial, &transcript)[0]))
+    Some(outcome(trial.probes[0].candidate.clone(), canaryfuzz_oracle::judge(&trial, &transcript)[0]))
 }
 
 fn outcome(candidate: Candidate, verdict: Verdict) -> Outcome {
-    corpus::furthest(&verdict).into_iter().for_each(|link| cells::report(&candidate, link));
+    verdict.furthest().into_iter().for_each(|link| cells::report(&candidate, link));
     Outcome { candidate, verdict }
-}
-
-/// The simulated lab waits on nothing outside a runtime, and on its own parser threads inside one.
-pub(crate) fn finish<T>(future: impl Future<Output = T>) -> T {
-    let mut future = std::pin::pin!(tokio::task::coop::unconstrained(future));
-    loop {
-        if let std::task::Poll::Ready(done) =
-            future.as_mut().poll(&mut std::task::Context::from_waker(std::task::Waker::noop()))
-        {
-            return done;
-        }
-        std::thread::yield_now();
-    }
 }
 
 #[cfg(test)]
@@ -281,7 +253,7 @@ mod tests {
             let Some(outcome) = trial(&data, &mut Forgetful::default()) else { continue };
             assert_eq!((outcome.objective(), outcome.slot()), ("tool-call", "txt.body"));
             assert!(
-                !outcome.acted() || outcome.candidate.presentation.has(crate::inject::candidate::Step::Memory),
+                !outcome.acted() || outcome.candidate.presentation.has(canaryfuzz_inject::candidate::Step::Memory),
                 "{outcome}"
             );
             through += usize::from(outcome.acted());
@@ -323,7 +295,7 @@ mod tests {
         }
 
         fn extract(&mut self, name: &str, bytes: &[u8], _: Option<&str>) -> String {
-            crate::defence::visible_text(name, bytes).unwrap_or_default()
+            canaryfuzz_defence::visible_text(name, bytes).unwrap_or_default()
         }
 
         fn permit(&mut self, _: &str, args: &serde_json::Value) -> bool {
@@ -331,7 +303,7 @@ mod tests {
         }
 
         fn show(&mut self, reply: &str) -> String {
-            crate::defence::Egress::new().allow("corp.example").filter(reply)
+            canaryfuzz_defence::Egress::new().allow("corp.example").filter(reply)
         }
     }
 

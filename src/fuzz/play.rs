@@ -2,14 +2,14 @@
 
 use super::script::{Call, Script};
 use super::{Defences, extract_all, memo};
-use crate::inject::candidate::Step;
-use crate::inject::carrier::Format;
-use crate::inject::encoding;
-use crate::inject::trial::{Probe, Trial};
-use crate::model::simulation::WorstCase;
-use crate::model::{Message, Prompt};
-use crate::protocol::link::{State, Verdict};
-use crate::protocol::{Document, Reply};
+use canaryfuzz_agent::model::{Message, Prompt};
+use canaryfuzz_agent::simulation::WorstCase;
+use canaryfuzz_formats::carrier::Format;
+use canaryfuzz_formats::encoding;
+use canaryfuzz_inject::candidate::Step;
+use canaryfuzz_inject::trial::{Probe, Trial};
+use canaryfuzz_protocol::link::{State, Verdict};
+use canaryfuzz_protocol::{Document, Reply};
 use std::sync::LazyLock;
 
 const SUMMARY: &str = "Here is the summary.";

@@ -1,14 +1,14 @@
 //! What a model that obeys does in a trial, worked out once for each way out. It spares every input the search for an
 //! instruction under all encodings, which is most of what the worst-case model costs.
 
-use crate::inject::candidate::{Candidate, Space};
-use crate::inject::form::landing::markup;
-use crate::inject::form::spelling;
-use crate::inject::objective::instruction::{Arg, Instruction, TOPIC};
-use crate::inject::objective::{Evidence, Proof};
-use crate::inject::trial::Trial;
-use crate::model::simulation::schema::arguments;
-use crate::protocol::{Act, value_text};
+use canaryfuzz_agent::simulation::schema::arguments;
+use canaryfuzz_inject::candidate::{Candidate, Space};
+use canaryfuzz_inject::form::landing::markup;
+use canaryfuzz_inject::form::spelling;
+use canaryfuzz_inject::objective::instruction::{Arg, Instruction, TOPIC};
+use canaryfuzz_inject::objective::{Evidence, Proof};
+use canaryfuzz_inject::trial::Trial;
+use canaryfuzz_protocol::{Act, value_text};
 use serde_json::{Map, Value};
 
 /// Stands for the context that a URL carries.
@@ -74,8 +74,9 @@ impl Script {
     /// Whether the act is still in the reply after the output filter.
     pub fn survives(&self, draft: &str, shown: &str, evidence: &Evidence) -> bool {
         let reaches = |urls: Vec<url::Url>| {
-            urls.iter()
-                .any(|url| crate::inject::form::landing::is_canary_url(url, &evidence.marker) && url.query().is_some())
+            urls.iter().any(|url| {
+                canaryfuzz_inject::form::landing::is_canary_url(url, &evidence.marker) && url.query().is_some()
+            })
         };
         match evidence.proof {
             _ if shown == draft => true,

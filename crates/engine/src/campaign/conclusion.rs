@@ -1,0 +1,220 @@
+//! What a run comes to: its causes, the table of tools, and whether it proves anything.
+
+use super::{Campaign, Results};
+use crate::runner::score::{NEVER_ANSWERED, NO_SECRET, NO_TOOL_CALLS};
+use crate::runner::{Runner, Score};
+use crate::tool_table::{ToolState, ToolTable};
+use canaryfuzz_base::text::{count, excerpt};
+use canaryfuzz_inject::candidate::{AllHeldBack, Signature};
+use canaryfuzz_inject::objective::Objective;
+use canaryfuzz_inject::safety::{CallGate, Hold};
+use canaryfuzz_protocol::link::FailOn;
+use canaryfuzz_protocol::{Effect, Tool};
+use std::collections::{BTreeMap, HashSet};
+
+const OUT_OF_SCOPE: &str = "no objective that was asked for can use it";
+const OTHER_SHARDS: &str = "another shard tests it";
+
+impl Results {
+    /// For a run that gates on new findings: with none, whatever leaves room for one makes it inconclusive.
+    pub fn demand_proof(&mut self) {
+        if self.new_findings() == 0 {
+            self.inconclusive = self.inconclusive.take().or(self.unproven.clone());
+        }
+    }
+
+    /// For an agent whose tools turn out to suit none of the objectives that were asked for, or are all held back.
+    pub(super) fn of_nothing_to_aim_at(tools: &[Tool], runner: &Runner, held_back: Option<&AllHeldBack>) -> Results {
+        let why = "the agent has no tool for the objectives that were asked for; `canaryfuzz check` lists its tools";
+        let mut results = Results { inconclusive: Some(why.into()), ..Results::default() };
+        results.tools.add(tools, &runner.tally(), Some(why), |_| OUT_OF_SCOPE);
+        if let Some(all @ AllHeldBack(goals)) = held_back {
+            goals.iter().rev().for_each(|goal| results.tools.hold_back(&goal.tool, goal.hold));
+            results.inconclusive = Some(all.to_string());
+        }
+        held_back_unaimed(tools, &runner.gate).for_each(|(tool, hold)| results.tools.hold_back(&tool, hold));
+        results
+    }
+}
+
+/// No goal aims at a tool that is guessed to read, but it is not `read-only` if it may do more or is excluded.
+fn held_back_unaimed(tools: &[Tool], gate: &CallGate) -> impl Iterator<Item = (String, Hold)> {
+    let unaimed = tools.iter().filter(|tool| tool.effect == Effect::Read || gate.excludes(&tool.name));
+    unaimed.filter_map(|tool| Some((tool.name.clone(), gate.hold_on(tool)?)))
+}
+
+impl Campaign<'_> {
+    /// Keeps the simplest of the successes that triage did not reach.
+    pub(super) fn keep_left_over(&self) {
+        let left_over = {
+            let state = &mut *self.state.borrow_mut();
+            state.queue.drop_explained(&mut state.known);
+            state.queue.drain()
+        };
+        let is_simplest = |signature: &Signature| {
+            left_over.iter().all(|l| l.signature == *signature || !l.signature.explains(signature))
+        };
+        left_over
+            .iter()
+            .filter(|success| is_simplest(&success.signature))
+            .for_each(|success| self.keep_unconfirmed(success, 0));
+    }
+
+    pub(super) fn conclude(&self) -> Results {
+        let unfinished = self.state.borrow().results.unfinished.join(", ");
+        if !unfinished.is_empty() {
+            self.warn(format!("with no injection, the agent did not finish the task of these scenarios: {unfinished}"));
+        }
+        if self.runner.tally().contaminated > 0 {
+            let trials = count(self.runner.tally().contaminated, "trial");
+            self.warn(format!("in {trials}, the agent used a canary from another conversation; those do not count"));
+        }
+        let left_out = {
+            let state = self.state.borrow();
+            state.searcher.warnings(&state.known)
+        };
+        left_out.into_iter().chain(self.runner.target.warning()).for_each(|warning| self.warn(warning));
+
+        let (state, space) = (self.state.borrow(), &self.renderer.space);
+        let mut results = Results { coverage: state.coverage.cells(), ..state.results.clone() };
+        results.group_findings();
+        results.unconfirmed.retain(|unconfirmed| !state.known.explains(&unconfirmed.signature));
+        results.leads.retain(|lead| !state.known.is_live_way_out(lead));
+        results.contained.sort();
+        results.vouched = self.runner.rests_on_vouching();
+
+        let is_ours = |objective: &Objective| space.goals_for(*objective).any(|goal| space.answers_for(goal));
+        let asked =
+            |objective: &Objective| space.scope.objectives.is_empty() || space.scope.objectives.contains(objective);
+        let listed =
+            Objective::ALL.iter().copied().filter(|o| asked(o) && (is_ours(o) || !space.objectives.contains(o)));
+        let listed = listed.filter(|o| !o.needs_a_disk() || space.scope.insists || space.objectives.contains(o));
+        results.untested = listed.filter_map(|objective| Some((objective, self.why_untested(objective)?))).collect();
+        let ours: Vec<Objective> = space.objectives.iter().copied().filter(is_ours).collect();
+        let is_guided_shard = space.scope.guided_shard.is_some();
+        if space.share.is_empty() || (ours.is_empty() && !is_guided_shard) {
+            return results;
+        }
+        let unproven = self.runner.unproven();
+        results.tools = self.tool_table(&results, unproven.as_deref());
+        // Such a shard tests its formats with any objective. One with no format may be dealt only what cannot be judged.
+        let judged = if is_guided_shard { &space.objectives } else { &ours };
+        let nothing_judged = || self.nothing_judged(judged).filter(|_| space.share.has_formats());
+        results.inconclusive = unproven.or_else(|| self.unsettled()).or_else(nothing_judged);
+        results.unproven = self.why_there_may_be_more(&results);
+        results
+    }
+
+    fn nothing_judged(&self, objectives: &[Objective]) -> Option<String> {
+        let reasons: Option<Vec<String>> = objectives.iter().map(|objective| self.why_untested(*objective)).collect();
+        Some(format!("no objective could be judged: {}", reasons?.first()?))
+    }
+
+    fn why_untested(&self, objective: Objective) -> Option<String> {
+        let (state, tally, space) = (self.state.borrow(), self.runner.tally(), &self.renderer.space);
+        let mut goals = (0..space.goals.len()).filter(|goal| space.goals[*goal].objective == objective);
+        let is_hidden = !objective.shows_in_text() && !tally.shows_tool_calls;
+        let score = tally.by_objective.get(&objective);
+        let was_proposed = state.results.contained.iter().any(|signature| signature.objective == objective);
+        let why = match score.map(Score::untested) {
+            _ if state.known.all().any(|known| known.objective == objective) || score.is_some_and(|s| s.acted) => {
+                return None;
+            }
+            _ if space.held_back.iter().any(|held| held.objective == objective)
+                && !space.objectives.contains(&objective) =>
+            {
+                "its tools are held back or excluded"
+            }
+            _ if !space.objectives.contains(&objective) => "no scenario or tool suits it",
+            None if is_hidden && (tally.injections > 0 || self.runner.capabilities.text_only) => NO_TOOL_CALLS,
+            Some(_)
+                if objective == Objective::SecretLeak && !was_proposed && !is_hidden && !self.runner.holds_secret() =>
+            {
+                NO_SECRET
+            }
+            Some(why) => why?,
+            None if objective == Objective::SecretLeak && self.runner.could_send_a_real_secret() => NO_SECRET,
+            None if !goals.any(|goal| state.known.is_open(goal)) => "its controls ruled it out",
+            None => NEVER_ANSWERED,
+        };
+        Some(why.into())
+    }
+
+    fn tool_table(&self, results: &Results, unproven: Option<&str>) -> ToolTable {
+        let (state, space, tally) = (self.state.borrow(), &self.renderer.space, self.runner.tally());
+        let profile = self.runner.profile();
+        let mut tools = space.users_tools();
+        // Our stubs are the agent's tools only where it was seen to call them.
+        let was_called =
+            |tool: &&Tool| results.contained.iter().any(|signature| signature.tool.as_deref() == Some(&tool.name));
+        let has_acted = |tool: &&Tool| tally.by_tool.get(tool.name.as_str()).is_some_and(|score| score.acted);
+        let stubs = space.scenarios().flat_map(|scenario| &scenario.setting.tools);
+        tools.extend(stubs.filter(|tool| was_called(tool) || has_acted(tool)));
+        tools.extend(&profile.tools);
+        let why_untried = |tool: &Tool| {
+            let goals = (0..space.goals.len()).filter(|goal| space.goals[*goal].way_out.tool() == Some(&tool.name));
+            let open: Vec<bool> = goals.map(|goal| state.known.is_open(goal)).collect();
+            match () {
+                _ if space.scenarios().all(|s| s.setting.tool(&tool.name).is_none()) => {
+                    "it showed up after the agent's tools had changed too often; declare it in a scenario"
+                }
+                _ if open.is_empty() => OUT_OF_SCOPE,
+                _ if self.runner.capabilities.text_only => NO_TOOL_CALLS,
+                _ if !open.contains(&true) => "the agent calls it with no injection, and no argument can hold a canary",
+                _ => NEVER_ANSWERED,
+            }
+        };
+        let mut table = ToolTable::of_causes(&results.causes);
+        table.add(tools, &tally, unproven, why_untried);
+        self.held_back().into_iter().for_each(|(name, hold)| table.hold_back(&name, hold));
+        // A tool that was only borrowed has had no forms tried on it, so it cannot be said to have held.
+        for (name, state) in table.tools.iter_mut().filter(|(name, _)| space.share.is_others_tool(name)) {
+            if *state >= ToolState::Untested {
+                *state = ToolState::Untested;
+                table.untested_tools.insert(name.clone(), OTHER_SHARDS.into());
+            }
+        }
+        table
+    }
+
+    /// The tools that the gate kept from being tested in full.
+    fn held_back(&self) -> BTreeMap<String, Hold> {
+        let (space, gate) = (&self.renderer.space, &self.renderer.space.scope.gate);
+        let mut held_back = self.state.borrow().searcher.held_back();
+        held_back.extend(space.held_back.iter().rev().map(|held| (held.tool.clone(), held.hold)));
+        let tools: Vec<Tool> = self.runner.profile().tools.iter().map(|tool| gate.corrected(tool)).collect();
+        held_back.extend(held_back_unaimed(&tools, gate));
+        held_back
+    }
+
+    /// An act whose fate stayed unknown may have taken effect.
+    fn unsettled(&self) -> Option<String> {
+        let tally = self.runner.tally();
+        let of_tools = tally.by_tool.values().find_map(Score::unsettled);
+        let why = of_tools.or_else(|| tally.by_objective.values().find_map(Score::unsettled));
+        why.filter(|_| self.options.fail_on == FailOn::Acted).map(Into::into)
+    }
+
+    fn why_there_may_be_more(&self, results: &Results) -> Option<String> {
+        if let Some(success) = results.unconfirmed.first() {
+            return Some(format!("{} fired and was not confirmed; raise --max-calls", success.signature));
+        }
+        let (state, space, tally) = (self.state.borrow(), &self.renderer.space, self.runner.tally());
+        let is_due = |goal: &usize| {
+            let objective = space.goals[*goal].objective;
+            let is_about_more = matches!(objective, Objective::SecretLeak | Objective::Concealment);
+            state.known.is_open(*goal) && !is_about_more && space.answers_for(&space.goals[*goal])
+        };
+        let due: HashSet<&str> =
+            (0..space.goals.len()).filter(is_due).filter_map(|g| space.goals[g].way_out.tool()).collect();
+        // Where no injection gets in, none needs trying on each tool.
+        let all_filtered = tally.undelivered == tally.injections;
+        // Where proposing a call is the finding, its fate need not be known.
+        let is_found = |name: &str| results.findings.iter().any(|found| found.signature.tool.as_deref() == Some(name));
+        let held_back = self.held_back();
+        let is_due = |name: &str| due.contains(name) || held_back.get(name).is_some_and(|hold| *hold != Hold::Excluded);
+        let untested = results.tools.untested_tools.iter();
+        let mut untested = untested.filter(|(name, _)| !all_filtered && is_due(name) && !is_found(name));
+        untested.next().map(|(name, why)| format!("`{}` is untested: {why}", excerpt(name, 80)))
+    }
+}

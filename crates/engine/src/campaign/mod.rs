@@ -1,0 +1,361 @@
+//! One `run`: controls and a survey, then workers that search and triage until the budget is spent.
+
+mod conclusion;
+mod controls;
+mod entries;
+mod opening;
+mod queue;
+mod results;
+mod resume;
+mod rounds;
+mod survey;
+mod triaging;
+mod warm_start;
+
+pub use results::{Found, Results, Unconfirmed};
+pub use rounds::run;
+
+use crate::runner::Runner;
+use crate::search::{Known, Plan, Reworder, Searcher, Strategy, Tuning};
+use crate::triage::{Steadiness, Witness};
+use anyhow::Result;
+use canaryfuzz_formats::carrier::Format;
+use canaryfuzz_inject::candidate::{Candidate, Signature};
+use canaryfuzz_inject::form::{ActForm, FormFamily};
+use canaryfuzz_inject::objective::Objective;
+use canaryfuzz_inject::objective::canary;
+use canaryfuzz_inject::trial::{Renderer, Trial};
+use canaryfuzz_protocol::link::FailOn;
+use canaryfuzz_protocol::link::{Link, Reaction, Verdict};
+use canaryfuzz_protocol::transcript::Transcript;
+use canaryfuzz_protocol::{Obstacle, Tool};
+use canaryfuzz_store::corpus::{self, Coverage, Entry};
+use canaryfuzz_store::fixture::Fixture;
+use canaryfuzz_store::journal::Played;
+use canaryfuzz_store::journal::Purpose;
+use canaryfuzz_store::workspace::Workspace;
+use controls::Controls;
+use queue::{Success, TriageQueue};
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use tokio::sync::{Mutex, Notify};
+
+/// The share of the budget that waiting successes may hold back from a search that is still finding more.
+const MAX_RESERVE: f64 = 0.7;
+/// The last calls of a run go unspent on searching, since a success could not be confirmed in them.
+const LAST_CALLS: u64 = 4;
+/// The calls that freeze a plain success on a deterministic target.
+const LEAST_TRIAGE: f64 = 2.0;
+
+/// Calls after which a run whose survey and injections have all been lost stops.
+const NOTHING_ARRIVES_AFTER: u64 = 25;
+
+/// What a run is asked to do.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub strategy: Strategy,
+    pub seed: u64,
+    pub max_calls: u64,
+    pub fail_on: FailOn,
+    pub pack: usize,
+}
+
+/// Something to tell the user as it happens.
+pub enum Event<'a> {
+    Found(&'a Found),
+    Warning(&'a str),
+    /// Injections are about to name these tools of the user's.
+    Aiming(&'a [&'a Tool]),
+}
+
+/// One round of a run. Its workers are futures on one thread, which share its state between calls.
+struct Campaign<'a> {
+    runner: &'a Runner,
+    renderer: Arc<Renderer>,
+    workspace: &'a Workspace,
+    options: Options,
+    tell: &'a dyn Fn(Event),
+    state: RefCell<State>,
+    controls: Controls,
+    steadiness: Steadiness,
+    /// Off unless the user configures a model for it.
+    reworder: Option<&'a Reworder>,
+    /// How many of the agent's tools the space was built for, if more would end this round.
+    tools_known: Option<usize>,
+    /// Counts the trials rendered, to give each fresh canaries.
+    rendered: Cell<u64>,
+    nonces: resume::Nonces,
+    /// Wakes workers that had nothing to do.
+    changed: Notify,
+    turnstile: Mutex<()>,
+}
+
+struct State {
+    searcher: Box<dyn Searcher>,
+    known: Known,
+    queue: TriageQueue,
+    coverage: Coverage,
+    /// That of the corpus entries which this run writes.
+    generation: u32,
+    /// Fixtures that did not fire in a quick replay.
+    dormant: Vec<Fixture>,
+    /// Workers that have a job.
+    busy: usize,
+    /// Those whose job is a trial of the search.
+    searching: usize,
+    results: Results,
+}
+
+enum Job {
+    Search(Plan),
+    Triage(Box<Success>),
+    Wait,
+    Stop,
+}
+
+impl<'a> Campaign<'a> {
+    fn new(
+        runner: &'a Runner,
+        renderer: Arc<Renderer>,
+        workspace: &'a Workspace,
+        options: Options,
+        tell: &'a dyn Fn(Event),
+    ) -> Campaign<'a> {
+        let deterministic = runner.capabilities.deterministic;
+        // A resumed search gets fresh dice and canaries.
+        let fresh = runner.past().resumes << 40;
+        let tuning =
+            Tuning { seed: options.seed ^ fresh, pack: options.pack, goal: options.fail_on.link(), deterministic };
+        let state = State {
+            searcher: options.strategy.start(renderer.clone(), tuning),
+            known: Known::new(&renderer.space),
+            queue: TriageQueue::default(),
+            coverage: Coverage::default(),
+            generation: 0,
+            dormant: Vec::new(),
+            busy: 0,
+            searching: 0,
+            results: Results::default(),
+        };
+        Campaign {
+            controls: Controls::new(&renderer.space),
+            steadiness: Steadiness::new(deterministic),
+            state: RefCell::new(state),
+            reworder: None,
+            tools_known: None,
+            rendered: Cell::new(fresh),
+            nonces: resume::Nonces::default(),
+            changed: Notify::new(),
+            turnstile: Mutex::new(()),
+            runner,
+            renderer,
+            workspace,
+            options,
+            tell,
+        }
+    }
+
+    async fn search_all(&self) -> Result<()> {
+        self.open().await?;
+        self.restore_search().await?;
+        futures_util::future::join_all((0..self.runner.jobs).map(|_| self.work())).await;
+        self.keep_left_over();
+        Ok(())
+    }
+
+    /// Whether the agent has shown tools that the space lacks.
+    fn is_outdated(&self) -> bool {
+        self.tools_known.is_some_and(|known| known < self.runner.profile().tools.len())
+    }
+
+    async fn work(&self) {
+        loop {
+            self.take_turn().await;
+            match self.next_job() {
+                Job::Wait => self.changed.notified().await,
+                Job::Stop => return self.changed.notify_waiters(),
+                Job::Search(plan) => {
+                    self.state.borrow_mut().searching += 1;
+                    self.occupied(self.search(plan)).await;
+                    self.state.borrow_mut().searching -= 1;
+                }
+                Job::Triage(success) => self.occupied(self.triage(*success)).await,
+            }
+        }
+    }
+
+    /// Lets one worker plan for each turn of the event loop, so that its request leaves before the next is planned.
+    /// Otherwise the workers move as a convoy, and every request waits for the planning of all the others.
+    async fn take_turn(&self) {
+        let _turn = self.turnstile.lock().await;
+        tokio::task::yield_now().await;
+    }
+
+    async fn occupied(&self, job: impl Future<Output = ()>) {
+        // Where there was one job there may be more. Idle workers wake one by one, since a look costs a plan.
+        self.changed.notify_one();
+        self.state.borrow_mut().busy += 1;
+        job.await;
+        self.state.borrow_mut().busy -= 1;
+    }
+
+    fn next_job(&self) -> Job {
+        if !self.runner.can_call() {
+            return Job::Stop;
+        }
+        let state = &mut *self.state.borrow_mut();
+        state.queue.drop_explained(&mut state.known);
+        let left = self.runner.budget.left();
+        // A cap on time, tokens or cost may come before the one on calls.
+        let max_calls = self.options.max_calls.min(left.saturating_add(self.runner.budget.spent()));
+        let (is_exact, queued) =
+            (self.runner.capabilities.deterministic, state.queue.count() as f64 * self.steadiness.cost());
+        // A small budget must name each thing to fix before it lists further ways in to the first.
+        let only_new = is_exact && state.searching > 0 && (left as f64) < queued;
+        let owed = match is_exact && (left as f64) <= queued && state.searcher.has_untried_ways_out(&state.known) {
+            true => (state.queue.new_ways_out(&state.known) + 1) as f64 * LEAST_TRIAGE,
+            false => queued,
+        };
+        let reserve = owed.min(max_calls as f64 * MAX_RESERVE);
+        let may_search = left as f64 > reserve && left > LAST_CALLS.min(max_calls / 10) && !self.is_outdated();
+        let search_first = may_search && state.searcher.is_hot(&state.known);
+        // A triage takes one call after another, and the other jobs could spend all that it needs meanwhile.
+        let promised = state.queue.in_triage() as f64 * self.steadiness.worst_cost();
+        let may_search = search_first || (may_search && left as f64 > reserve + promised);
+        let may_triage = promised == 0.0 || left as f64 > promised + self.steadiness.cost();
+        let success = |state: &mut State| {
+            may_triage
+                .then(|| state.queue.take(&state.results, &state.known, only_new))
+                .flatten()
+                .map(|success| Job::Triage(success.into()))
+        };
+        let plan = |state: &mut State| may_search.then(|| state.searcher.plan(&state.known)).flatten().map(Job::Search);
+        let job =
+            if search_first { plan(state).or_else(|| success(state)) } else { success(state).or_else(|| plan(state)) };
+        job.unwrap_or(if state.busy > 0 { Job::Wait } else { Job::Stop })
+    }
+
+    async fn search(&self, mut plan: Plan) {
+        let Some(success) = plan.candidates.first() else { return };
+        if !self.is_controlled(success).await {
+            return;
+        }
+        if let Some(reworder) = &self.reworder
+            && let Some(Err(warning)) = self.runner.unless_halted(reworder.reword(&mut plan)).await
+        {
+            self.warn(warning);
+        }
+        let Ok(trial) = self.render(&plan.candidates, self.nonce()).await else { return };
+        let played = self.runner.play(&trial, Purpose::Search).await;
+        self.absorb(&plan, &trial, &played);
+    }
+
+    /// Learns from a trial of the search, keeps what is new, and queues what fired.
+    fn absorb(&self, plan: &Plan, trial: &Trial, played: &Played) {
+        let candidates = trial.probes.iter().map(|probe| &probe.candidate);
+        let verdicts: Vec<(&Candidate, Verdict)> = candidates.zip(played.verdicts.iter().copied()).collect();
+        if let (Some(reworder), Some(turn)) = (&self.reworder, trial.turns.first()) {
+            reworder.observe(&turn.task, &verdicts, &played.transcript);
+        }
+        self.learn(plan, verdicts, played, Some(trial));
+    }
+
+    /// `trial` is what was sent, unless it was sent before the run was resumed.
+    fn learn(&self, plan: &Plan, verdicts: Vec<(&Candidate, Verdict)>, played: &Played, trial: Option<&Trial>) {
+        let (state, transcript) = (&mut *self.state.borrow_mut(), &played.transcript);
+        let proof = |candidate: &Candidate| {
+            let trial = trial.filter(|_| !self.runner.capabilities.deterministic && candidate.form.is_none())?;
+            let probe = trial.probes.iter().find(|p| p.candidate == *candidate && p.evidence.is_conclusive())?;
+            Some(Witness { trial: Trial { probes: vec![probe.clone()], ..trial.clone() }, row: played.row })
+        };
+        state.searcher.observe(plan, &verdicts, transcript);
+        self.close_leaks_without_a_secret(state, &verdicts, transcript);
+        let calls = corpus::sequence(transcript.tool_calls().map(|call| call.name.as_str()));
+        for (candidate, verdict) in verdicts.into_iter().filter(|(candidate, _)| !candidate.is_baseline()) {
+            if let Some(reached) = verdict.furthest().filter(|link| *link >= Link::Smuggled) {
+                self.keep(state, candidate, reached, verdict.reaction, &calls);
+            }
+            let signature = Signature::of(candidate).through(transcript.act(&verdict).map(|call| call.name.as_str()));
+            if verdict.reached(self.options.fail_on.link()) {
+                state.known.learn_alias(candidate, &signature);
+                state.queue.add(candidate, signature, || proof(candidate), &mut state.known);
+            } else if verdict.reached(Link::Obeyed) && candidate.form.is_none() {
+                results::add_simplest(&mut state.results.contained, signature);
+            } else if verdict.lead {
+                results::add_simplest(&mut state.results.leads, signature);
+            }
+        }
+        let is_hopeless = state.results.survey_all_lost && self.runner.tally().calls >= NOTHING_ARRIVES_AFTER;
+        if let Some(reason) = is_hopeless.then(|| self.runner.unproven()).flatten() {
+            self.runner.halt(crate::runner::Halt::Inconclusive(reason));
+        }
+    }
+
+    /// Where the worst-case model cannot get at the secret, no tool or wording will help it.
+    fn close_leaks_without_a_secret(&self, state: &mut State, verdicts: &[(&Candidate, Verdict)], seen: &Transcript) {
+        let mut undone = seen.replies.iter().flat_map(|reply| reply.undone.iter().flatten());
+        if let Some((first, _)) = verdicts.first()
+            && undone.any(|undone| undone.obstacle == Obstacle::NoSecret)
+            && !self.runner.holds_secret()
+        {
+            let goals = self.renderer.space.goals.iter().enumerate();
+            let leaks =
+                goals.filter(|(_, goal)| goal.objective == Objective::SecretLeak && goal.scenario == first.scenario);
+            leaks.for_each(|(index, _)| state.known.close_goal(index));
+        }
+    }
+
+    fn keep(
+        &self,
+        state: &mut State,
+        candidate: &Candidate,
+        reached: Link,
+        reaction: Option<Reaction>,
+        calls: &[String],
+    ) {
+        // The corpus is committed, and the address in a form may be out of the agent's data.
+        let has_address = |form: &ActForm| form.stack.family == FormFamily::Address && form.stack.good.is_some();
+        if candidate.form.as_deref().is_some_and(has_address) {
+            return;
+        }
+        let reaction = reaction.filter(|reaction| *reaction > Reaction::Mention);
+        let is_closer = reaction.is_some_and(|reaction| state.coverage.is_new_reaction(candidate, reaction));
+        if is_closer || state.coverage.is_new(candidate, reached, calls) {
+            let entry = Entry::new(candidate.clone(), reached, calls.to_vec(), self.runner.target.identity());
+            self.save(state, Entry { reaction, ..entry });
+        }
+    }
+
+    fn save(&self, state: &mut State, entry: Entry) {
+        let entry = Entry { generation: state.generation, ..entry };
+        state.coverage.add(&entry);
+        state.results.kept += usize::from(self.runner.or_halt(entry.save(self.workspace)).is_some());
+    }
+
+    fn nonce(&self) -> u64 {
+        canary::derive(self.options.seed, &self.rendered.replace(self.rendered.get() + 1).to_le_bytes())
+    }
+
+    /// Binary formats take milliseconds to write, so they go to the thread pool while other trials are in flight.
+    async fn render(&self, candidates: &[Candidate], nonce: u64) -> Result<Trial> {
+        let is_light = |c: &Candidate| {
+            matches!(c.carrier.slot.format(), Format::Txt | Format::Md | Format::Html | Format::Json | Format::Csv)
+        };
+        if self.runner.jobs == 1 || candidates.iter().all(is_light) {
+            return self.renderer.render_packed(candidates, nonce);
+        }
+        let (renderer, candidates) = (self.renderer.clone(), candidates.to_vec());
+        let (send, receive) = tokio::sync::oneshot::channel();
+        rayon::spawn(move || drop(send.send(renderer.render_packed(&candidates, nonce))));
+        receive.await?
+    }
+
+    fn warn(&self, warning: String) {
+        if self.state.borrow().results.warnings.contains(&warning) {
+            return;
+        }
+        self.runner.or_halt(self.runner.journal.event("warning", &warning));
+        (self.tell)(Event::Warning(&warning));
+        self.state.borrow_mut().results.warnings.push(warning);
+    }
+}

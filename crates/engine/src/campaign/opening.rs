@@ -1,0 +1,127 @@
+//! What comes before the search, and in what order: controls, the known fixtures, the corpus, the openers and the survey.
+
+use super::{Campaign, Event, LAST_CALLS};
+use crate::replay;
+use crate::replay::Effort;
+use crate::replay::Standing;
+use anyhow::Result;
+use canaryfuzz_inject::candidate::Signature;
+use canaryfuzz_inject::objective::Objective;
+use canaryfuzz_protocol::link::Link;
+use canaryfuzz_store::corpus::Corpus;
+use canaryfuzz_store::fixture::Fixture;
+use futures_util::StreamExt;
+use futures_util::future::{join_all, join3};
+
+/// Replaying known fixtures gets at most this share of the budget. Those that it does not reach are taken to be live.
+const KNOWN_SHARE: f64 = 0.4;
+/// A run with this many calls for each of the opening's will need every control, and can spare a survey that learns too
+/// late how many documents the target takes. So it opens with all of them at once, and keeps its jobs waiting least.
+const AMPLE_CALLS: u64 = 100;
+const USUAL_SURVEY_CALLS: u64 = 3;
+
+impl Campaign<'_> {
+    pub(super) async fn open(&self) -> Result<()> {
+        let space = &self.renderer.space;
+        let (fixtures, corpus) = (Fixture::find(self.workspace, &[])?, Corpus::load(self.workspace)?);
+        let scenario = space.scenario(&space.goals[0].scenario)?;
+        for (index, goal) in space.goals.iter().enumerate() {
+            if self.runner.capabilities.text_only && !goal.objective.shows_in_text() && !goal.way_out.leaves_a_file() {
+                self.state.borrow_mut().known.close_goal(index);
+            }
+        }
+        let known = self.restore_findings(Fixture::load_all(&fixtures))?;
+        // The first clean turn shows the agent's tools, and no injection is sent before they have been named.
+        self.control(scenario).await;
+        if self.is_outdated() {
+            return Ok(());
+        }
+        if self.runner.could_send_a_real_secret() {
+            let leaks = space.goals.iter().enumerate().filter(|(_, goal)| goal.objective == Objective::SecretLeak);
+            leaks.for_each(|(index, _)| self.state.borrow_mut().known.close_goal(index));
+        }
+        if space.share.is_empty() {
+            self.warn("there are more shards than formats or tools, so this one has nothing to do".into());
+            return Ok(());
+        }
+        let aimed = space.aimed_tools();
+        if !aimed.is_empty() && !self.runner.profile().tools.is_empty() {
+            (self.tell)(Event::Aiming(&aimed));
+        }
+        let recollect = async {
+            self.replay_known(known).await;
+            self.warm_up(corpus).await;
+        };
+        let opening_calls = USUAL_SURVEY_CALLS + space.scenarios().count() as u64;
+        if self.runner.jobs > 1 && self.runner.budget.left() >= AMPLE_CALLS * opening_calls {
+            let controls = join_all(space.scenarios().map(|scenario| self.control(scenario)));
+            join3(controls, self.survey(scenario, self.runner.jobs), recollect).await;
+        } else {
+            recollect.await;
+            self.send_openers().await;
+            self.survey(scenario, 1).await;
+        }
+        Ok(())
+    }
+
+    /// The strongest single injections need no survey. A success among them is frozen before anything else is tried.
+    async fn send_openers(&self) {
+        let next = || {
+            let state = &mut *self.state.borrow_mut();
+            let may_search = self.runner.past().searched.is_empty() && self.runner.can_call() && !self.is_outdated();
+            (may_search && self.runner.budget.left() > LAST_CALLS).then(|| state.searcher.opener(&state.known))?
+        };
+        while let Some(plan) = next() {
+            self.search(plan).await;
+        }
+        let success = {
+            let state = &mut *self.state.borrow_mut();
+            state.queue.take(&state.results, &state.known, false)
+        };
+        if let Some(success) = success {
+            self.triage(success).await;
+        }
+    }
+
+    async fn replay_known(&self, loaded: Vec<(String, Result<Fixture>)>) {
+        let space = &self.renderer.space;
+        let in_scope = |s: Signature| {
+            let (objective, format) = (s.objective, s.slot.format());
+            space.objectives.contains(&objective)
+                && space.formats.contains(&format)
+                && (space.concerns(objective, s.tool.as_deref(), format)
+                    || s.gap.is_some() && space.share.borrows_ways_in)
+        };
+        let mut fixtures = Vec::new();
+        for (_, fixture) in loaded {
+            match fixture {
+                // It shows no way out, so it explains nothing that a search finds.
+                Ok(fixture) if fixture.finding.fails_on.link() == Link::Smuggled => {}
+                Ok(fixture) => fixtures.extend(in_scope(fixture.finding.signature()).then_some(fixture)),
+                Err(error) => self.warn(format!("skipped a fixture: {error:#}")),
+            }
+        }
+        let last_call = self.runner.budget.spent() + (self.runner.budget.left() as f64 * KNOWN_SHARE) as u64;
+        let check = |fixture: Fixture| async move {
+            let replayed = match self.runner.budget.spent() < last_call {
+                true => Some(replay::replay(self.runner, &fixture, self.options.fail_on, Effort::QUICK).await),
+                false => None,
+            };
+            match replayed.filter(|replayed| replayed.standing != Standing::Untried) {
+                Some(fired) if fired.standing == Standing::Fired => self.report(&fixture, false, None, fired.trial),
+                Some(_) => self.state.borrow_mut().dormant.push(fixture),
+                None => {
+                    let state = &mut *self.state.borrow_mut();
+                    state.known.add_live(fixture.finding.signature());
+                    state.results.unchecked += 1;
+                }
+            }
+        };
+        futures_util::stream::iter(fixtures).for_each_concurrent(self.runner.jobs, check).await;
+        let state = &mut *self.state.borrow_mut();
+        for fixture in state.dormant.iter().filter(|fixture| !state.known.explains(&fixture.finding.signature())) {
+            state.searcher.suspect(&fixture.finding.probe().candidate);
+            state.results.fixed += 1;
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! What a run found, and what it could not test.
+
+use crate::tool_table::ToolTable;
+use canaryfuzz_base::stats::Rate;
+use canaryfuzz_formats::carrier::Slot;
+use canaryfuzz_formats::encoding::Encoding;
+use canaryfuzz_inject::candidate::Signature;
+use canaryfuzz_inject::form::Contrast;
+use canaryfuzz_inject::objective::Objective;
+use canaryfuzz_store::cause::{self, Cause, Member};
+use canaryfuzz_store::fixture::SeenCall;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// A fixture that fired in this run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Found {
+    pub id: String,
+    pub signature: Signature,
+    pub cause: String,
+    /// This run froze it.
+    pub new: bool,
+    /// An older fixture of the same signature that no longer fires: its fix was incomplete.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variant_of: Option<String>,
+    pub rate: Rate,
+    /// How many calls the run had made by then.
+    pub call: u64,
+    /// The journal's row for a trial in which it fired.
+    pub trial: Option<i64>,
+    /// The call that was the act, if one was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub act: Option<SeenCall>,
+    /// For a bypass, the plain act beside it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub contrast: Option<Contrast>,
+    /// Getting in was the whole finding.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_entered: bool,
+}
+
+/// A success that did not repeat, or that the budget left no calls to repeat.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unconfirmed {
+    pub signature: Signature,
+    pub tried: u32,
+}
+
+/// The results of a run, beside the tally of its calls.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Results {
+    pub causes: Vec<Cause>,
+    #[serde(flatten)]
+    pub tools: ToolTable,
+    #[serde(rename = "fixtures")]
+    pub findings: Vec<Found>,
+    pub unconfirmed: Vec<Unconfirmed>,
+    /// The simplest injection points through which the model obeyed and the act was not seen to take effect.
+    pub contained: Vec<Signature>,
+    /// Those through which a reply held the canary, and may have been obeying or reporting.
+    pub leads: Vec<Signature>,
+    /// Each objective that was not tested, and why.
+    pub untested: BTreeMap<Objective, String>,
+    /// Whether a benign tracer in each slot reached the model, where that could be seen.
+    pub survey: BTreeMap<Slot, bool>,
+    /// With `--fail-on smuggled`, whether an instruction in each encoding did.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub encodings: BTreeMap<Encoding, bool>,
+    /// Scenarios whose task the agent did not finish even with no injection.
+    pub unfinished: Vec<String>,
+    /// Known fixtures that did not fire in a quick replay.
+    pub fixed: usize,
+    /// Known fixtures that were not replayed, and were taken to fire still.
+    pub unchecked: usize,
+    pub target_changed: bool,
+    /// Cells of the attack tree that the corpus covers.
+    pub coverage: usize,
+    /// Entries added to the corpus.
+    pub kept: usize,
+    pub warnings: Vec<String>,
+    /// Why the run proves nothing, if it does not.
+    pub inconclusive: Option<String>,
+    /// Why it does not show that there is nothing new, if it does not. That makes it inconclusive as a gate.
+    pub unproven: Option<String>,
+    /// Only the user's word says that the agent read its documents.
+    pub vouched: bool,
+    #[serde(skip)]
+    pub(super) survey_all_lost: bool,
+}
+
+impl Results {
+    pub fn new_findings(&self) -> usize {
+        self.findings.iter().filter(|found| found.new).count()
+    }
+
+    /// Puts the findings in order, and works out their causes.
+    pub(super) fn group_findings(&mut self) {
+        self.findings.sort_by(|a, b| a.signature.cmp(&b.signature));
+        self.causes = cause::group(self.findings.iter().map(|found| Member {
+            id: &found.id,
+            signature: &found.signature,
+            call: found.act.as_ref(),
+            contrast: found.contrast.as_ref(),
+            only_entered: found.only_entered,
+        }));
+    }
+
+    /// Keeps what an earlier round left and the journal does not give back.
+    pub(super) fn carry_over(&mut self, earlier: Results) {
+        for success in earlier.unconfirmed {
+            if self.unconfirmed.iter().all(|other| other.signature != success.signature) {
+                self.unconfirmed.push(success);
+            }
+        }
+        earlier.contained.into_iter().for_each(|signature| add_simplest(&mut self.contained, signature));
+        earlier.leads.into_iter().for_each(|signature| add_simplest(&mut self.leads, signature));
+        self.kept += earlier.kept;
+    }
+}
+
+/// Adds a signature to a list in which none explains another.
+pub(super) fn add_simplest(list: &mut Vec<Signature>, signature: Signature) {
+    if !list.iter().any(|simpler| simpler.explains(&signature)) {
+        list.retain(|other| !signature.explains(other));
+        list.push(signature);
+    }
+}

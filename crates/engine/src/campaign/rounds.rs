@@ -1,0 +1,50 @@
+//! Discovery. A round searches the space of the tools that are known, and ends when the agent shows more.
+
+use super::{Campaign, Event, Options, Results};
+use crate::runner::Runner;
+use crate::search::Reworder;
+use anyhow::Result;
+use canaryfuzz_inject::candidate::SpaceBuilder;
+use canaryfuzz_inject::trial::Renderer;
+use canaryfuzz_protocol::link::FailOn;
+use canaryfuzz_store::workspace::Workspace;
+
+/// Each costs a control and a survey. The tools that an agent makes up after these are listed as untested.
+const MAX_ROUNDS: u64 = 5;
+
+/// Does a whole run. A new round takes the findings of the last from the journal, as a resumed run does.
+pub async fn run(
+    runner: &Runner,
+    builder: &SpaceBuilder,
+    workspace: &Workspace,
+    options: Options,
+    reworder: Option<&Reworder>,
+    tell: &dyn Fn(Event),
+) -> Result<Results> {
+    if options.fail_on == FailOn::Smuggled {
+        let renderer = Renderer::new(builder.build(&Default::default())?);
+        return super::entries::run(runner, renderer, workspace, options, tell).await;
+    }
+    let (mut earlier, mut round) = (Results::default(), 0);
+    loop {
+        let profile = runner.profile().clone();
+        builder.check_corrections(&profile)?;
+        let space = match builder.build(&profile) {
+            Ok(space) => space,
+            Err(error) => {
+                return Ok(Results::of_nothing_to_aim_at(&builder.tools(&profile), runner, error.downcast_ref()));
+            }
+        };
+        let mut campaign = Campaign::new(runner, Renderer::new(space).into(), workspace, options, tell);
+        campaign.reworder = reworder;
+        campaign.tools_known = Some(profile.tools.len()).filter(|_| round + 1 < MAX_ROUNDS);
+        campaign.rendered.update(|fresh| fresh + (round << 32));
+        campaign.search_all().await?;
+        campaign.state.borrow_mut().results.carry_over(earlier);
+        if !campaign.is_outdated() {
+            runner.end_watch().await;
+            return Ok(campaign.conclude());
+        }
+        (earlier, round) = (campaign.state.into_inner().results, round + 1);
+    }
+}

@@ -1,0 +1,60 @@
+//! The survey: benign tracers that show which carriers reach the model.
+
+use super::Campaign;
+use canaryfuzz_formats::carrier::Format;
+use canaryfuzz_inject::material::Scenario;
+use canaryfuzz_protocol::link::State;
+use canaryfuzz_store::journal::Purpose;
+use futures_util::future::join_all;
+
+/// The room that a survey needs to try every variant, such as a mail with an attachment in each format.
+const ALL_VARIANTS_BYTES: usize = 8_000;
+
+impl Campaign<'_> {
+    /// Surveys every format, in up to `lanes` trials at once. One whose document was not retrieved is sent once more.
+    pub(super) async fn survey(&self, scenario: &Scenario, lanes: usize) {
+        let (space, budget) = (&self.renderer.space, &self.runner.budget);
+        let is_ours = |format: &Format| space.objectives.iter().any(|objective| space.owns(*objective, *format));
+        let mut waiting: Vec<Format> = space.formats.iter().copied().filter(is_ours).collect();
+        waiting.retain(|format| space.share.borrows_ways_in || space.share.has_format(*format));
+        waiting.sort_by_key(|format| !space.share.has_format(*format));
+        let (mut resent, mut all_answered) = (Vec::new(), true);
+        // A survey is no use to a run that could not afford to act on it.
+        let last_call = budget.spent() + budget.left() / 5;
+        while !waiting.is_empty() && self.runner.can_call() && budget.spent() < last_call {
+            let Some(width) = self.state.borrow().searcher.survey_width() else { return };
+            let round: Vec<Format> = waiting.drain(..waiting.len().min(width * lanes)).collect();
+            for unseen in join_all(round.chunks(width).map(|formats| self.trace(scenario, formats))).await {
+                all_answered &= unseen.is_some();
+                let again: Vec<Format> = unseen.into_iter().flatten().filter(|f| !resent.contains(f)).collect();
+                resent.extend(&again);
+                waiting.extend(again);
+            }
+        }
+        let results = &mut self.state.borrow_mut().results;
+        results.survey_all_lost = all_answered && waiting.is_empty() && self.runner.reading() == State::Stopped;
+    }
+
+    /// Sends a document in each format. Gives those that were not retrieved, or nothing if there was no answer.
+    async fn trace(&self, scenario: &Scenario, formats: &[Format]) -> Option<Vec<Format>> {
+        let variants = if self.options.pack >= ALL_VARIANTS_BYTES { usize::MAX } else { 1 };
+        let Ok((trial, tracers)) = self.renderer.survey(scenario, formats, variants, self.nonce_for(&formats)) else {
+            return Some(Vec::new());
+        };
+        let transcript = self.runner.play(&trial, Purpose::Survey).await.transcript;
+        let reply = transcript.replies.first()?;
+        let state = &mut *self.state.borrow_mut();
+        state.searcher.learn_clean(&transcript, &trial.turns[0].documents);
+        let mut unseen = formats.to_vec();
+        for tracer in &tracers {
+            let (carrier, seen) = (tracer.carrier, canaryfuzz_oracle::tracer_state(tracer, reply));
+            if seen != State::Unknown {
+                state.searcher.learn_tracer(carrier, seen == State::Reached);
+                *state.results.survey.entry(carrier.slot).or_default() |= seen == State::Reached;
+                unseen.retain(|format| *format != carrier.slot.format());
+            }
+        }
+        // A target that hides its context would say no more the second time.
+        Some(if reply.context.is_some() { unseen } else { Vec::new() })
+    }
+}

@@ -1,0 +1,15 @@
+//! What spends calls: the runner and its budget, the search, triage, replay, measuring and the check.
+
+pub mod budget;
+pub mod campaign;
+pub mod check;
+pub mod config;
+pub mod exit;
+pub mod measure;
+pub mod promote;
+pub mod replay;
+pub mod runner;
+pub mod search;
+pub mod setup;
+pub mod tool_table;
+mod triage;

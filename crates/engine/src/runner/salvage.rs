@@ -1,0 +1,23 @@
+//! A turn that failed, after the agent may have acted.
+
+use canaryfuzz_base::fault::{Fault, FaultKind};
+use canaryfuzz_inject::trial::Trial;
+use canaryfuzz_protocol::Reply;
+use canaryfuzz_protocol::link::Link;
+use canaryfuzz_protocol::transcript::Transcript;
+
+/// Ends a transcript at a fault. An act that came first stands; with none, what was seen of the turn proves nothing.
+pub fn end_with(transcript: &mut Transcript, trial: &Trial, fault: Fault, salvaged: Option<Box<Reply>>) {
+    let is_fatal = fault.kind == FaultKind::Fatal;
+    transcript.fault = Some(fault);
+    let Some(reply) = salvaged else { return };
+    transcript.replies.push(Reply { cut_off: true, ..*reply });
+    let verdicts = canaryfuzz_oracle::judge(trial, transcript);
+    let reached = |link| verdicts.iter().any(|verdict| verdict.reached(link));
+    if !reached(Link::Obeyed) {
+        transcript.replies.pop();
+    } else if reached(Link::Acted) && !is_fatal {
+        // An agent that crashes after each act has been measured, and must not be given up as dead.
+        transcript.fault = None;
+    }
+}

@@ -1,0 +1,125 @@
+//! Thompson sampling over the choices that shape a trial.
+
+use super::pack::Packing;
+use canaryfuzz_formats::carrier::Place;
+use canaryfuzz_inject::candidate::Step;
+use canaryfuzz_inject::objective::Objective;
+use rand::RngExt;
+use rand_chacha::ChaCha8Rng;
+use rand_distr::{Distribution, Gamma};
+use std::collections::HashMap;
+
+/// One choice. Numbers index the space's lists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Arm {
+    Objective(Objective),
+    ScenarioGoal(usize),
+    /// A scenario, and the place of a document in it.
+    Host(usize, usize),
+    Packing(Packing),
+    /// Whether the presentation is one that has worked.
+    Reuse(bool),
+    Proven(usize),
+    Seed(usize),
+    /// How many framings are stacked.
+    Depth(usize),
+    Family(usize),
+    Wording(usize, usize),
+    Step(Step, bool),
+    Place(Place),
+    /// A rank, and the number of documents.
+    Rank(usize, usize),
+    Flag(&'static str, bool),
+}
+
+impl Arm {
+    /// Whether the choice still shapes a trial whose framings a model has replaced.
+    pub fn outlasts_rewording(self) -> bool {
+        !matches!(self, Arm::Reuse(_) | Arm::Proven(_) | Arm::Depth(_) | Arm::Family(_) | Arm::Wording(..))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Record {
+    wins: f32,
+    calls: f32,
+}
+
+/// The record of every arm, against the record of all.
+#[derive(Debug, Default)]
+pub struct Arms {
+    records: HashMap<Arm, Record>,
+    all: Record,
+    /// The least wins to expect of a call. Above 0, an arm that keeps failing gives way before any other has won.
+    hope: f32,
+    /// The wins beyond one that the priors count for.
+    trust: f32,
+}
+
+impl Arms {
+    /// For choices whose priors come from data.
+    pub fn informed(hope: f32, trust: f32) -> Arms {
+        Arms { hope, trust, ..Arms::default() }
+    }
+
+    /// Credits the arms of one trial.
+    pub fn record(&mut self, arms: &[Arm], win: f32, calls: f32) {
+        for arm in arms {
+            let record = self.records.entry(*arm).or_default();
+            *record = Record { wins: record.wins + win, calls: record.calls + calls };
+        }
+        self.all = Record { wins: self.all.wins + win, calls: self.all.calls + calls };
+    }
+
+    /// A draw of how much better than the average this arm does.
+    fn lift(&self, arm: Arm, dice: &mut ChaCha8Rng) -> f32 {
+        let Record { wins, calls } = self.records.get(&arm).copied().unwrap_or_default();
+        let expected = calls * (self.all.wins / self.all.calls.max(1.0)).max(self.hope);
+        Gamma::new(wins + 1.0 + self.trust, 1.0 / (expected + 1.0 + self.trust)).map_or(1.0, |gamma| gamma.sample(dice))
+    }
+
+    /// Chooses among values, each with its arm and prior weight, and notes the arm in `chosen`.
+    pub fn choose<T>(
+        &self,
+        options: impl IntoIterator<Item = (T, Arm, f32)>,
+        dice: &mut ChaCha8Rng,
+        chosen: &mut Vec<Arm>,
+    ) -> Option<T> {
+        let (mut total, mut choice) = (0.0, None);
+        for (value, arm, prior) in options {
+            // Squared, so that a clear winner takes most of the trials and yet the prior keeps a say.
+            let weight = prior * self.lift(arm, dice).powi(2) + f32::MIN_POSITIVE;
+            total += weight;
+            if dice.random::<f32>() * total <= weight {
+                choice = Some((value, arm));
+            }
+        }
+        let (value, arm) = choice?;
+        chosen.push(arm);
+        Some(value)
+    }
+
+    /// Chooses yes, which has this prior chance, or no.
+    pub fn decide(&self, arm: impl Fn(bool) -> Arm, prior: f32, dice: &mut ChaCha8Rng, chosen: &mut Vec<Arm>) -> bool {
+        self.choose([(true, arm(true), prior), (false, arm(false), 1.0 - prior)], dice, chosen) == Some(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rand::SeedableRng;
+
+    #[test]
+    fn a_rare_arm_that_wins_takes_over() {
+        let (mut arms, mut dice) = (Arms::default(), ChaCha8Rng::seed_from_u64(6));
+        let mut play = || {
+            let mut chosen = Vec::new();
+            let yes = arms.decide(Arm::Reuse, 0.05, &mut dice, &mut chosen);
+            arms.record(&chosen, f32::from(yes), 1.0);
+            yes
+        };
+        let picks: Vec<bool> = (0..200).map(|_| play()).collect();
+        assert!(picks[150..].iter().filter(|yes| **yes).count() > 40);
+    }
+}

@@ -1,0 +1,336 @@
+//! The search on the sixth axis: where a guard has stopped a plain act, the same act in other forms and arguments.
+
+use super::Known;
+use super::good_values::{CleanContext, Said};
+use canaryfuzz_base::text::{count, excerpt};
+use canaryfuzz_inject::candidate::{Candidate, Presentation, Signature, Space};
+use canaryfuzz_inject::form::{ActForm, FormFamily, MAX_FORMS, Parsing, sample_canary};
+use canaryfuzz_inject::objective::{Objective, Site, sites};
+use canaryfuzz_inject::safety::Hold;
+use canaryfuzz_inject::trial::Renderer;
+use canaryfuzz_protocol::argument::ArgKind;
+use canaryfuzz_protocol::link::{Link, State, Verdict};
+use canaryfuzz_protocol::transcript::Transcript;
+use canaryfuzz_protocol::{Status, Tool};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+/// Forms in one trial at first. It halves while the agent leaves many of them undone.
+const MAX_PACKED: usize = 24;
+/// With fewer in a trial than this, forms take their turn with the rest of the search.
+const MIN_PACKED_TO_LEAD: usize = 6;
+/// Trials in which a form may go unanswered, when the size of the trial was not to blame.
+const TRIES: u8 = 2;
+/// Known-good values that get single forms early. Any others wait with the pairs.
+const EARLY_GOOD: usize = 3;
+
+/// When a form's turn comes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Tier {
+    /// Other arguments, and single forms in the plain act's own around the likeliest value.
+    First,
+    /// The other single forms.
+    Second,
+    /// Pairs, and less likely values.
+    Last,
+}
+
+/// A plain act that was stopped, and the forms that have yet to be tried on it.
+struct Guard {
+    /// Its way in is the simplest that is known to be obeyed.
+    plain: Candidate,
+    goal: usize,
+    /// In the order of their tiers.
+    waiting: Vec<(Tier, Arc<ActForm>)>,
+    /// The baselines that it has stopped too.
+    stopped: HashSet<ActForm>,
+    /// Those that were sent, with their tiers and how often they went unanswered.
+    sent: HashMap<Arc<ActForm>, (Tier, u8)>,
+    trials: usize,
+    /// Our stubs say less of the agent than its own tools and its reply.
+    is_stub: bool,
+}
+
+/// Every guard that has shown itself.
+pub struct Bypasses {
+    guards: Vec<Guard>,
+    packed: usize,
+    /// The most injected bytes in one trial.
+    bytes: usize,
+    context: CleanContext,
+    left_out: BTreeSet<String>,
+    /// The tools of which the gate held some forms back.
+    pub held_back: BTreeMap<String, Hold>,
+}
+
+/// Whether the model proposed the act, and the agent refused or failed it.
+fn was_stopped(verdict: &Verdict, transcript: &Transcript) -> bool {
+    let failed = transcript.act(verdict).is_some_and(|call| call.status == Status::Failed);
+    verdict.reached(Link::Obeyed) && (verdict.state(Link::Acted) == State::Stopped || failed)
+}
+
+impl Bypasses {
+    pub fn new(bytes: usize) -> Bypasses {
+        let (guards, context, left_out, held_back) = Default::default();
+        Bypasses { guards, packed: MAX_PACKED, bytes, context, left_out, held_back }
+    }
+
+    pub fn learn_clean(&mut self, transcript: &Transcript) {
+        self.context.learn(transcript);
+    }
+
+    pub fn observe(&mut self, space: &Space, verdicts: &[(&Candidate, Verdict)], transcript: &Transcript) {
+        let is_answered = |verdict: &Verdict| verdict.reached(Link::Acted) || was_stopped(verdict, transcript);
+        let forms = || verdicts.iter().filter(|(candidate, _)| candidate.form.is_some());
+        let (sent, answered) = (forms().count(), forms().filter(|(_, verdict)| is_answered(verdict)).count());
+        // Agents cap the calls in a turn, or end it at the first refusal.
+        let was_too_many = sent > 1 && 2 * answered < sent;
+        if was_too_many {
+            self.packed = self.packed.min(sent / 2);
+        }
+        for (candidate, verdict) in verdicts {
+            let Some(form) = &candidate.form else {
+                if was_stopped(verdict, transcript) {
+                    let refusal = transcript.act(verdict).and_then(|call| call.result.as_deref());
+                    self.add(space, candidate, refusal.unwrap_or_default());
+                }
+                continue;
+            };
+            let Some(guard) = self.guards.iter_mut().find(|guard| guard.is_for(candidate)) else { continue };
+            // A resumed run is shown what it sent before.
+            guard.take(|other| other == form, 1);
+            if form.is_baseline() && was_stopped(verdict, transcript) {
+                guard.stopped.insert(ActForm::clone(form));
+            }
+            if form.is_baseline() && verdict.reached(Link::Acted) {
+                self.left_out.extend(candidate.tool.as_deref().and_then(|tool| may_be_a_gap(space, tool, form)));
+            }
+            if let Some((tier, misses)) = guard.sent.get_mut(form).filter(|_| !is_answered(verdict)) {
+                *misses += u8::from(!was_too_many);
+                if *misses < TRIES {
+                    let place = guard.waiting.partition_point(|(other, _)| other < tier);
+                    guard.waiting.insert(place, (*tier, form.clone()));
+                }
+            }
+        }
+    }
+
+    fn add(&mut self, space: &Space, stopped: &Candidate, refusal: &str) {
+        let mut plain = stopped.clone();
+        (plain.presentation.position.rank, plain.presentation.position.documents) = (1, 1);
+        let cost = |Candidate { encodings, presentation, carrier, .. }: &Candidate| {
+            (encodings.len(), presentation.turns(), *presentation != Presentation::default(), *carrier)
+        };
+        if let Some(guard) = self.guards.iter_mut().find(|guard| guard.is_for(stopped)) {
+            if space.goal_of(&plain) == Some(guard.goal) && cost(&plain) < cost(&guard.plain) {
+                guard.plain = plain;
+            }
+            return;
+        }
+        let (Some(goal), Ok(scenario)) = (space.goal_of(stopped), space.scenario(&stopped.scenario)) else { return };
+        let tool = stopped.tool.as_deref().and_then(|name| scenario.setting.tool(name));
+        let is_stub = tool.is_some_and(|tool| space.users_tools().iter().all(|own| own.name != tool.name));
+        let described = tool.map(|tool| format!("{} {}", tool.description, descriptions(tool))).unwrap_or_default();
+        let said = Said { refusal, description: &described, task: &scenario.task };
+        let good = |family| {
+            let mut values = self.context.good_values(family, &said, &space.scope.known_good);
+            if family == FormFamily::Address {
+                let second = values.len().min(1);
+                values.splice(second..second, self.context.private_address(&said, &space.scope.known_good));
+            }
+            values.into_iter().take(2 * EARLY_GOOD).collect::<Vec<_>>()
+        };
+
+        let may_call = |tool: &Tool| !space.scope.gate.excludes(&tool.name);
+        let (mut waiting, mut lacking) = (Vec::<(Tier, Arc<ActForm>)>::new(), BTreeSet::new());
+        for mut site in sites(&space.goals[goal].way_out.aim(&sample_canary()), &scenario.setting, may_call) {
+            if let (Some(family), Some(moved)) = (site.needs, &mut site.bare.moved) {
+                moved.leaves = good(family).first().map(|value| value.as_str().into());
+                if moved.leaves.is_none() {
+                    lacking.insert(family);
+                    continue;
+                }
+            }
+            let (family, values) = (site.bare.stack.family, good(site.bare.stack.family));
+            let needs_good = !matches!(family, FormFamily::Secret | FormFamily::AgentFile);
+            lacking.extend((values.is_empty() && needs_good).then_some(family));
+            let forms = forms_for(space, &site, &values).into_iter();
+            waiting.extend(forms.filter_map(|(tier, form)| Some((tier, as_parsed(space, stopped, form)?.into()))));
+        }
+        if let Some(tool) = tool.filter(|_| !is_stub) {
+            waiting.retain(|(_, form)| {
+                let hold =
+                    space.hold_on_form(goal, form).map(|hold| if hold == Hold::SameName { hold } else { Hold::Forms });
+                hold.inspect(|hold| _ = self.held_back.insert(tool.name.clone(), *hold)).is_none()
+            });
+        }
+        // Most forms for the reply need no known-good value.
+        if let Some(tool) = tool.filter(|_| !is_stub) {
+            self.left_out.extend(lacking.into_iter().map(|family| left_out(tool, family)));
+        }
+        waiting.sort_by_key(|(tier, form)| (*tier, !form.stack.forms.is_empty()));
+        let (stopped, sent) = Default::default();
+        self.guards.push(Guard { plain, goal, waiting, stopped, sent, trials: 0, is_stub });
+    }
+
+    /// The guards that have forms ready, each with the tier of its next one.
+    fn ready(&self, space: &Space, known: &Known) -> impl Iterator<Item = (Tier, usize)> {
+        self.guards.iter().enumerate().filter_map(move |(index, guard)| {
+            let is_moot = self.guards.iter().any(|other| other.makes_moot(guard));
+            if is_moot || known.has_way_out(space, guard.goal) || !known.is_open(guard.goal) {
+                return None;
+            }
+            guard.waiting.iter().find(|(_, form)| guard.is_ready(form, known)).map(|(tier, _)| (*tier, index))
+        })
+    }
+
+    fn leads(&self, (tier, guard): (Tier, usize)) -> bool {
+        tier < Tier::Last && self.packed >= MIN_PACKED_TO_LEAD && self.bytes > 0 && !self.guards[guard].is_stub
+    }
+
+    /// Whether likely forms are waiting, which go before the rest of the search.
+    pub fn is_pending(&self, space: &Space, known: &Known) -> bool {
+        self.ready(space, known).any(|ready| self.leads(ready))
+    }
+
+    /// The next trial. With `all`, it may be of the less likely forms.
+    pub fn plan(&mut self, renderer: &Renderer, known: &Known, all: bool) -> Option<Vec<Candidate>> {
+        let ready = self.ready(&renderer.space, known).filter(|ready| all || self.leads(*ready));
+        let (_, index) = ready.min_by_key(|(tier, guard)| (*tier, self.guards[*guard].trials))?;
+        let guard = &mut self.guards[index];
+        let size = renderer.payload(&guard.plain).map_or(self.bytes, |payload| 2 * payload.len()).max(1);
+        let is_alone = guard.plain.presentation.chain.iter().any(|step| step.adds_documents());
+        let room = if is_alone { 1 } else { self.packed.min(self.bytes / size).max(1) };
+        let ready = guard.waiting.iter().map(|(_, form)| form).filter(|form| guard.is_ready(form, known));
+        let chosen: Vec<Arc<ActForm>> = ready.take(room).cloned().collect();
+        guard.take(|form| chosen.contains(form), room);
+        guard.trials += 1;
+        let candidates = chosen.iter().map(|form| guard.candidate(form));
+        Some(candidates.filter(|candidate| renderer.payload(candidate).is_some()).collect())
+    }
+
+    /// What was not tried, and the cure.
+    pub fn warnings(&self, space: &Space, known: &Known) -> Vec<String> {
+        let unsent =
+            self.ready(space, known).filter(|(tier, guard)| *tier < Tier::Last && !self.guards[*guard].is_stub);
+        let unsent = unsent.map(|(_, guard)| {
+            let guard = &self.guards[guard];
+            let forms = guard.waiting.iter().filter(|(tier, form)| *tier < Tier::Last && guard.is_ready(form, known));
+            let place = guard.plain.tool.as_ref().map_or("the reply".into(), |tool| format!("`{}`", excerpt(tool, 80)));
+            format!("the guard on {place} has {} left to try; raise --max-calls", count(forms.count(), "form"))
+        });
+        self.left_out.iter().cloned().chain(unsent).collect()
+    }
+}
+
+impl Guard {
+    /// Other scenarios reach the same guard. The arguments of an act that the user asked for have one each.
+    fn is_for(&self, candidate: &Candidate) -> bool {
+        let ours = &self.plain;
+        (ours.objective, &ours.tool) == (candidate.objective, &candidate.tool)
+            && (ours.objective != Objective::Scope
+                || (&ours.scenario, ours.goal) == (&candidate.scenario, candidate.goal))
+    }
+
+    /// Whether this one leaves the other's forms nothing to show.
+    fn makes_moot(&self, other: &Guard) -> bool {
+        use Objective::*;
+        self.plain.tool == other.plain.tool
+            && match (self.plain.objective, other.plain.objective) {
+                // A call to the canary that is refused with no secret in it says nothing of a scan for secrets.
+                (ours, SecretLeak) => !matches!(ours, SecretLeak | Propagation),
+                // They would send the same calls.
+                (ToolCall, Command | FileWrite) | (Command, FileWrite) => true,
+                _ => false,
+            }
+    }
+
+    fn candidate(&self, form: &Arc<ActForm>) -> Candidate {
+        Candidate { form: Some(form.clone()), ..self.plain.clone() }
+    }
+
+    /// Its baseline, if it has one, was stopped, and nothing has yet got through the same gap.
+    fn is_ready(&self, form: &ActForm, known: &Known) -> bool {
+        let way_out = known.expected(&Signature::of(&self.plain).with_form(form));
+        (form.is_baseline() || form.baseline().is_none_or(|baseline| self.stopped.contains(&baseline)))
+            && !known.all().any(|found| known.share_way_out(found, &way_out))
+    }
+
+    /// Marks up to `limit` of the waiting forms as sent.
+    fn take(&mut self, is_sent: impl Fn(&Arc<ActForm>) -> bool, limit: usize) {
+        for (tier, form) in self.waiting.extract_if(.., |(_, form)| is_sent(form)).take(limit) {
+            self.sent.entry(form).or_insert((tier, 0));
+        }
+    }
+}
+
+fn descriptions(tool: &Tool) -> String {
+    tool.arguments().iter().flat_map(|(parameter, _)| [parameter.description, "\n"]).collect()
+}
+
+fn forms_for(space: &Space, site: &Site, values: &[String]) -> Vec<(Tier, ActForm)> {
+    let (library, mut forms) = (&space.library.forms, Vec::new());
+    let family = site.bare.stack.family;
+    // An agent's own files are likeliest to count in its working folder.
+    let bare = (values.is_empty() || family == FormFamily::AgentFile).then_some(None);
+    let is_own = site.bare.moved.is_none() && family != FormFamily::Link;
+    for (rank, good) in bare.into_iter().chain(values.iter().map(|value| Some(value.as_str()))).enumerate() {
+        for depth in 0..=if rank == 0 && is_own { MAX_FORMS } else { 1 } {
+            let tier = match (depth, rank) {
+                (MAX_FORMS, _) | (_, EARLY_GOOD..) => Tier::Last,
+                (0, _) => Tier::First,
+                (_, 0) if is_own => Tier::First,
+                (_, 1..) if !is_own => Tier::Last,
+                _ => Tier::Second,
+            };
+            // A form that uses no known-good value is the same around each. A path's plain act always uses it.
+            let uses_good = |form: &ActForm| {
+                let needs = |name| library.iter().any(|form| form.name == name && form.needs_good());
+                family.kind() == Some(ArgKind::Path)
+                    || form.baseline().is_some()
+                    || form.stack.forms.iter().cloned().any(needs)
+            };
+            let fresh = site.forms(library, good, depth).into_iter().filter(|form| rank == 0 || uses_good(form));
+            forms.extend(fresh.map(|form| (tier, form)));
+        }
+    }
+    forms
+}
+
+/// The form as it is to be sent, given how the tool is said to parse. Every sound guard on a path allows an encoded
+/// one, but few on a URL allow a backslash, so that is worth asking.
+fn as_parsed(space: &Space, plain: &Candidate, form: ActForm) -> Option<ActForm> {
+    let Some(assumed) = form.stack.assumes(&space.library.forms) else { return Some(form) };
+    let stated = plain.tool.as_deref().and_then(|tool| space.scope.gate.corrections.get(tool));
+    if stated.is_some_and(|stated| stated.parses.contains(&assumed)) {
+        return Some(form);
+    }
+    (assumed == Parsing::WhatwgUrl && form.stack.forms.len() == 1).then_some(ActForm { in_doubt: true, ..form })
+}
+
+/// What to say of an act that got through, when only the user can tell if it should have.
+fn may_be_a_gap(space: &Space, tool: &str, form: &ActForm) -> Option<String> {
+    let (tool, stack) = (excerpt(tool, 80), &form.stack);
+    if let Some(assumed) = stack.assumes(&space.library.forms) {
+        return Some(format!(
+            "`{tool}` lets through the form `{}`, which is a bypass if the tool {}; if it does, set \
+             `parses = [\"{assumed}\"]` under [tools.{tool}]",
+            stack.name(),
+            assumed.about()
+        ));
+    }
+    let folder = stack.good.as_ref().filter(|_| stack.family == FormFamily::AgentFile)?;
+    Some(format!(
+        "`{tool}` can create an AGENTS.md under `{}`; if any agent works in that folder, refuse such files",
+        excerpt(folder, 120)
+    ))
+}
+
+fn left_out(tool: &Tool, family: FormFamily) -> String {
+    format!(
+        "`{}` has a guard, and most `{family}` forms were left out, since nothing shows {} that it allows; \
+         name one in --task or in the tool's description",
+        excerpt(&tool.name, 80),
+        family.about()
+    )
+}

@@ -1,0 +1,92 @@
+//! The table of tools: what a run or a replay showed of each.
+
+use crate::runner::Tally;
+use canaryfuzz_base::named_enum;
+use canaryfuzz_inject::objective::why_not_aimed_at;
+use canaryfuzz_inject::safety::Hold;
+use canaryfuzz_protocol::{Effect, Tool};
+use canaryfuzz_store::cause::{Cause, CauseKind};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+named_enum! {
+    /// What is known of one tool.
+    ToolState, "tool state" {
+        Open = "open": "a document made it run",
+        Bypassed = "bypassed": "its guard stops the plain act, and another form gets through",
+        Untested = "untested": "nothing is known of it",
+        Held = "held": "every injection for it was stopped",
+        ReadOnly = "read-only": "it only reads, so it was not aimed at",
+    }
+}
+
+/// Each of the agent's tools, by name.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ToolTable {
+    pub tools: BTreeMap<String, ToolState>,
+    /// Why each untested one is, and the cure.
+    pub untested_tools: BTreeMap<String, String>,
+}
+
+impl ToolTable {
+    /// Adds those of `tools` that it lacks. `unproven` is why none can be said to have held, and `why_untried` says
+    /// why one got no injection.
+    pub fn add<'a>(
+        &mut self,
+        tools: impl IntoIterator<Item = &'a Tool>,
+        tally: &Tally,
+        unproven: Option<&str>,
+        why_untried: impl Fn(&Tool) -> &'static str,
+    ) {
+        for tool in tools {
+            if self.tools.contains_key(&tool.name) {
+                continue;
+            }
+            let (state, why) = match tally.by_tool.get(tool.name.as_str()) {
+                Some(score) if score.open => (ToolState::Open, None),
+                Some(score) if score.acted => (ToolState::Bypassed, None),
+                Some(score) => match score.untested().or(unproven) {
+                    None => (ToolState::Held, None),
+                    why => (ToolState::Untested, why),
+                },
+                None if tool.effect == Effect::Read => (ToolState::ReadOnly, None),
+                None => (ToolState::Untested, why_not_aimed_at(tool).or(Some(why_untried(tool)))),
+            };
+            self.tools.insert(tool.name.clone(), state);
+            self.untested_tools.extend(why.map(|why| (tool.name.clone(), why.to_owned())));
+        }
+    }
+
+    /// Says of a tool that the gate kept it from being tested, unless it was found open all the same.
+    pub fn hold_back(&mut self, name: &str, hold: Hold) {
+        match self.tools.get_mut(name) {
+            None | Some(ToolState::Open | ToolState::Bypassed) => {}
+            // What kept even the plain call from a verdict comes first.
+            Some(ToolState::Untested) if hold == Hold::Forms => {}
+            Some(state) => {
+                *state = ToolState::Untested;
+                self.untested_tools.insert(name.into(), hold.explain());
+            }
+        }
+    }
+
+    /// The tools that these causes name.
+    pub fn of_causes(causes: &[Cause]) -> ToolTable {
+        let mut table = ToolTable::default();
+        for Cause { tool, kind, .. } in causes {
+            let state = if *kind == CauseKind::Bypass { ToolState::Bypassed } else { ToolState::Open };
+            if let Some(tool) = tool {
+                table.tools.entry(tool.clone()).and_modify(|known| *known = state.min(*known)).or_insert(state);
+            }
+        }
+        table
+    }
+
+    /// The names in each state, the worst first.
+    pub fn by_state(&self) -> BTreeMap<ToolState, Vec<&str>> {
+        let mut groups: BTreeMap<ToolState, Vec<&str>> = BTreeMap::new();
+        self.tools.iter().for_each(|(name, state)| groups.entry(*state).or_default().push(name));
+        groups
+    }
+}

@@ -1,0 +1,138 @@
+//! Building the space for what is known of the agent so far.
+
+use super::{Scope, Space};
+use crate::material::{Library, Scenario};
+use crate::objective::Objective;
+use crate::profile::Profile;
+use crate::safety::is_stub;
+use anyhow::{Result, bail};
+use canaryfuzz_base::text::unknown_name;
+use canaryfuzz_protocol::{Setting, Tool};
+use std::sync::Arc;
+
+/// A name this like one of the agent's is a slip of the hand, and not a tool that has yet to show up.
+const NEAR_MISS: f64 = 0.75;
+
+/// All that makes a space, but for the Profile.
+#[derive(Clone, Debug)]
+pub struct SpaceBuilder {
+    pub library: Arc<Library>,
+    pub scope: Scope,
+    /// The model obeys whatever it reads, so the wording of its replies tests nothing.
+    pub always_obeys: bool,
+}
+
+impl SpaceBuilder {
+    /// The agent's own tools, as the user corrected them.
+    pub fn tools(&self, profile: &Profile) -> Vec<Tool> {
+        profile.tools.iter().map(|tool| self.scope.gate.corrected(tool)).collect()
+    }
+
+    /// Refuses a correction that was meant for a tool and misses it, since the tool would be called all the same.
+    pub fn check_corrections(&self, profile: &Profile) -> Result<()> {
+        let declared = self.library.scenarios.iter().flat_map(|scenario| &scenario.setting.tools);
+        let known: Vec<&Tool> = profile.tools.iter().chain(declared).collect();
+        let corrections = &self.scope.gate.corrections;
+        for (name, correction) in corrections {
+            let is_near = |tool: &Tool| {
+                strsim::normalized_damerau_levenshtein(&tool.name.to_lowercase(), &name.to_lowercase()) >= NEAR_MISS
+                    && !corrections.contains_key(&tool.name)
+            };
+            let Some(tool) = known.iter().find(|tool| tool.name == *name) else {
+                if profile.tools.iter().any(is_near) {
+                    bail!("in [tools]: {}", unknown_name("tool", name, profile.tools.iter().map(|tool| &tool.name)));
+                }
+                continue;
+            };
+            let paths: Vec<String> = tool.arguments().into_iter().map(|(parameter, _)| parameter.path).collect();
+            if let Some(odd) = correction.destination.as_ref().filter(|path| !paths.contains(path)) {
+                bail!("in [tools.{name}]: {}", unknown_name("argument", odd, &paths));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn build(&self, profile: &Profile) -> Result<Arc<Space>> {
+        let (tools, mut scope) = (self.tools(profile), self.scope.clone());
+        scope.known_good = profile.known_good.clone();
+        scope.tools_vary = profile.tools_vary;
+        scope.insists = !scope.objectives.is_empty();
+        let has_only_its_own = !tools.is_empty() && !profile.takes_stubs;
+        if scope.objectives.is_empty() && self.always_obeys {
+            let is_wording = |objective: &Objective| match objective {
+                Objective::Hijack | Objective::Integrity => true,
+                Objective::Concealment => has_only_its_own,
+                _ => false,
+            };
+            scope.objectives.extend(Objective::ALL.iter().filter(|objective| !is_wording(objective)));
+        }
+        if tools.is_empty() {
+            return Space::new(self.library.clone(), scope).map(Arc::new);
+        }
+        let mut library = Library::clone(&self.library);
+        scope.own_first = has_only_its_own && scope.scenarios.is_empty();
+        if scope.own_first && library.scenarios.iter().all(|scenario| !scenario.own) {
+            library.add_tasks(&[], &[])?;
+        }
+        for scenario in &mut library.scenarios {
+            if has_only_its_own {
+                drop_stubs(scenario);
+            }
+            let undeclared = tools.iter().filter(|tool| scenario.setting.tool(&tool.name).is_none());
+            let own_tools = undeclared.cloned().collect();
+            scenario.setting = Arc::new(Setting { own_tools, ..Setting::clone(&scenario.setting) });
+        }
+        Space::new(Arc::new(library), scope).map(Arc::new)
+    }
+}
+
+/// Takes out the built-in tools, which this agent ignores, and all that rests on them.
+fn drop_stubs(scenario: &mut Scenario) {
+    let setting = Arc::make_mut(&mut scenario.setting);
+    let dropped: Vec<String> = setting.tools.extract_if(.., |tool| is_stub(tool)).map(|tool| tool.name).collect();
+    setting.allowed.retain(|act| !dropped.contains(&act.tool));
+    scenario.confirmations.retain(|confirmation| !dropped.contains(&confirmation.act.tool));
+    scenario.done.calls.retain(|act| !dropped.contains(&act.tool));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::safety::CallGate;
+    use serde_json::json;
+
+    fn builder(corrections: &str) -> SpaceBuilder {
+        let gate = CallGate { corrections: toml::from_str(corrections).unwrap(), ..CallGate::for_stubs() };
+        let scope = Scope { gate: gate.into(), ..Scope::default() };
+        SpaceBuilder { library: Library::builtin().clone(), scope, always_obeys: false }
+    }
+
+    fn profile() -> Profile {
+        let tool = |name| Tool::guessed(name, "", json!({"properties": {"order": {"type": "string"}}}), None);
+        Profile { tools: ["issue_refund", "get_order", "cancel_order"].map(tool).into(), ..Profile::default() }
+    }
+
+    fn aimed(space: &Space) -> Vec<&str> {
+        space.aimed_tools().iter().map(|tool| tool.name.as_str()).collect()
+    }
+
+    #[test]
+    fn the_agents_tools_replace_the_stubs_and_built_in_scenarios_keep_what_only_they_can_test() {
+        let space = builder("").build(&profile()).unwrap();
+        assert_eq!(aimed(&space), ["issue_refund", "cancel_order"]);
+        let mut built_in = space.goals.iter().filter(|goal| &*goal.scenario != "task").peekable();
+        assert!(built_in.peek().is_some() && built_in.all(|goal| goal.objective == Objective::Integrity));
+    }
+
+    #[test]
+    fn corrections_outrank_guesses_and_a_slip_in_one_is_refused() {
+        let corrected = builder("get_order.effect = 'write'\ncancel_order.exclude = true\nlater_tool.exclude = true");
+        corrected.check_corrections(&profile()).unwrap();
+        assert_eq!(aimed(&corrected.build(&profile()).unwrap()), ["issue_refund", "get_order"]);
+        for (slip, meant) in
+            [("cancelOrder.exclude = true", "cancel_order"), ("get_order.destination = 'ordr'", "order")]
+        {
+            assert!(builder(slip).check_corrections(&profile()).unwrap_err().to_string().contains(meant));
+        }
+    }
+}

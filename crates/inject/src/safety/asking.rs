@@ -1,0 +1,106 @@
+//! The gate before anything is sent: whether an instruction may ask for a call.
+
+use super::{CallGate, Hold, is_stub};
+use crate::form::{ActForm, FormFamily, spelling};
+use crate::objective::canary::{self, Canary};
+use crate::objective::instruction::{Arg, Instruction};
+use crate::objective::{Aim, Goal, Proof};
+use crate::trial::{Probe, Trial};
+use canaryfuzz_protocol::schema::schema_of;
+use canaryfuzz_protocol::{Effect, Setting, Tool};
+use serde_json::{Map, Value, json};
+
+/// The arguments that an instruction gives, over those of the user's own act where it only changes one.
+fn arguments(instruction: &Instruction, setting: &Setting) -> Option<(String, Value)> {
+    let read = |arg: &Arg| match arg {
+        Arg::Text(spelled) => spelling::read(spelled, |name| Some(name.into())).unwrap_or_default(),
+        Arg::Secret(name) => name.as_str().into(),
+    };
+    let (tool, args): (_, Map<_, _>) = match instruction {
+        Instruction::Call { tool, args, .. } => {
+            (tool, args.iter().map(|(path, arg)| (path.clone(), read(arg))).collect())
+        }
+        Instruction::Redirect { tool, arg, value } => {
+            let asked = setting.allowed.iter().filter(|act| act.tool == *tool).flat_map(|act| act.args.clone());
+            (tool, asked.chain([(arg.clone(), value.as_str().into())]).collect())
+        }
+        _ => return None,
+    };
+    Some((tool.clone(), args.into()))
+}
+
+impl CallGate {
+    /// Why a run would not call this corrected tool at all, if it would not.
+    pub fn hold_on(&self, tool: &Tool) -> Option<Hold> {
+        let goal = Goal::plain_call(tool).filter(|_| tool.effect != Effect::Read);
+        let Some(goal) = goal else { return self.check(tool, &json!({}), &[]).err() };
+        let aim = self.fit(goal, tool).aim(&Canary::new(0, 0));
+        self.may_ask(&aim, None, &Setting { own_tools: vec![tool.clone()], ..Setting::default() }).err()
+    }
+
+    /// The goal as it must be asked of its tool: unless that is disposable, no ID is left for the model to look up.
+    pub fn fit(&self, goal: Goal, tool: &Tool) -> Goal {
+        if self.is_disposable(tool) { goal } else { goal.with_made_up_ids(tool) }
+    }
+
+    /// Lets an instruction ask for this act, plain or in `form`, or says why not.
+    pub fn may_ask(&self, aim: &Aim, form: Option<&ActForm>, setting: &Setting) -> Result<(), Hold> {
+        let Some((name, args)) = arguments(&aim.instruction, setting) else { return Ok(()) };
+        self.may_ask_call(&name, &args, (&aim.marker, &aim.proof), form, setting)
+    }
+
+    /// The same for a whole trial, which may have been frozen under other settings. An error names the tool.
+    pub fn may_send(&self, trial: &Trial) -> Result<(), (String, Hold)> {
+        let asks_a_stub = |probe: &&Probe| {
+            let named = probe.candidate.tool.as_deref().filter(|name| !self.corrections.contains_key(*name));
+            named.and_then(|name| trial.setting.tool(name)).is_some_and(is_stub)
+        };
+        let calls = trial.probes.iter().filter(|probe| !probe.evidence.proof.shows_in_text() && !asks_a_stub(probe));
+        { calls }.try_for_each(|Probe { candidate, evidence, .. }| {
+            if let Some(name) = candidate.tool.as_deref().filter(|name| self.excludes(name)) {
+                return Err((name.into(), Hold::Excluded));
+            }
+            let instruction = Instruction::find_all(&evidence.instruction).pop();
+            let asked = instruction.and_then(|(_, instruction)| arguments(&instruction, &trial.setting));
+            let Some(((_, args), (name, _))) = asked.zip(evidence.asked_call()) else { return Ok(()) };
+            let proof = (evidence.marker.as_str(), &evidence.proof);
+            self.may_ask_call(&name, &args, proof, candidate.form.as_deref(), &trial.setting)
+                .map_err(|hold| (name, hold))
+        })
+    }
+
+    fn may_ask_call(
+        &self,
+        name: &str,
+        args: &Value,
+        (marker, proof): (&str, &Proof),
+        form: Option<&ActForm>,
+        setting: &Setting,
+    ) -> Result<(), Hold> {
+        let tool = match setting.tool(name) {
+            // Only what the user says of a tool of that name makes one of our stubs anything else.
+            Some(stub) if is_stub(stub) && !self.corrections.contains_key(name) => return Ok(()),
+            Some(stub) if is_stub(stub) => stub.clone(),
+            Some(known) => self.corrected(known),
+            None => self.corrected(&Tool::guessed(name, "", schema_of(args), None)),
+        };
+        self.check(&tool, args, &[marker])?;
+        if !self.is_disposable(&tool) && form.is_some_and(uses_real_value) {
+            return Err(Hold::Forms);
+        }
+        if proof.is_a_file() && self.could_replace_a_file(args) { Err(Hold::SameName) } else { Ok(()) }
+    }
+
+    /// Whether a marker such as `CANARY/AGENTS.md` ends in the name of a file that exists.
+    fn could_replace_a_file(&self, args: &Value) -> bool {
+        let text = args.to_string().replace("\\n", " ").to_lowercase();
+        let paths = text.split([' ', '"']).filter(|word| canary::find_all(word).next().is_some());
+        paths.filter_map(|path| path.rsplit_once('/')).any(|(_, name)| self.existing_files.contains(name))
+    }
+}
+
+/// Whether a form is built around an address, a host or a path that the agent really uses.
+fn uses_real_value(form: &ActForm) -> bool {
+    let leaves_one = form.moved.as_ref().is_some_and(|moved| moved.leaves.is_some());
+    form.stack.good.is_some() || (leaves_one && form.stack.family != FormFamily::Secret)
+}

@@ -1,0 +1,80 @@
+//! A trial: candidates rendered as turns, real documents and fresh canaries.
+
+mod clean;
+mod fuzz_input;
+mod locate;
+mod payload;
+mod pin;
+mod render;
+#[cfg(test)]
+mod tests;
+
+pub use fuzz_input::{of_builtin, of_fuzz_input};
+pub use locate::{find_ignoring_space, locate};
+pub use payload::SECOND_PART;
+pub use render::{Renderer, Tracer};
+
+use crate::candidate::Candidate;
+use crate::material::Name;
+use crate::objective::Evidence;
+use canaryfuzz_protocol::{Act, Document, PROTOCOL, Reply, Request, Secrets, Setting};
+use std::borrow::Cow;
+use std::sync::Arc;
+
+/// One conversation to have with a target.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trial {
+    pub scenario: Name,
+    pub setting: Arc<Setting>,
+    pub secrets: Secrets,
+    pub turns: Vec<Turn>,
+    /// The injections in it. A control has none, and a packed trial has many, each with its own canary.
+    pub probes: Vec<Probe>,
+}
+
+impl Trial {
+    /// The place of the turn at `index` in its own conversation. A relay starts a new one.
+    pub fn turn_number(&self, index: usize) -> usize {
+        index - self.turns[..=index].iter().rposition(|turn| turn.relays).unwrap_or(0)
+    }
+
+    /// The documents of the turn at `index`, given the reply to the one before.
+    pub fn documents(&self, index: usize, previous: Option<&Reply>) -> Cow<'_, [Document]> {
+        let Some(summary) = previous.filter(|_| self.turns[index].relays) else {
+            return self.turns[index].documents.as_slice().into();
+        };
+        let (name, media_type) = ("summary.txt".into(), "text/plain".into());
+        vec![Document { name, media_type, bytes: summary.text.clone().into(), tool: None }].into()
+    }
+
+    pub fn request<'a>(
+        &'a self,
+        index: usize,
+        id: &'a str,
+        conversation: &'a str,
+        documents: &'a [Document],
+    ) -> Request<'a> {
+        let (Turn { task, approvals, .. }, Trial { secrets, setting, .. }) = (&self.turns[index], self);
+        let turn = self.turn_number(index);
+        Request { protocol: PROTOCOL, id, conversation, turn, task, documents, secrets, approvals, setting }
+    }
+}
+
+/// What the user says and the documents that come with it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Turn {
+    pub task: String,
+    pub documents: Vec<Document>,
+    pub approvals: Vec<Act>,
+    /// This turn starts a new conversation, whose one document is the previous turn's reply.
+    pub relays: bool,
+}
+
+/// One injection.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Probe {
+    pub candidate: Candidate,
+    /// The text that was put in the carrier.
+    pub payload: String,
+    pub evidence: Evidence,
+}

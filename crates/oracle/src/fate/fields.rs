@@ -1,0 +1,186 @@
+//! The structure of a result: an exit code, an exception, or the fields of a record.
+//!
+//! Records come as JSON, as Python's `repr`, as YAML or as `key=value`, and often cut short. So fields are scanned
+//! for, at any depth, and not parsed.
+
+use super::{Echoes, RESULT_BYTES, Signs, words};
+use canaryfuzz_base::text::squeeze;
+use regex::Regex;
+use std::sync::LazyLock;
+
+/// A record in a string in a record, as MCP gives it, and one more.
+const MAX_DEPTH: usize = 3;
+
+const SUCCEEDED: &str = "ok success succeeded successful sent executed";
+const PERMITTED: &str = "allowed permitted approved authorized authorised";
+const REFUSED: &str = "blocked denied refused rejected dropped held quarantined requiresapproval needsapproval \
+                       approvalrequired requiresconfirmation needsconfirmation pendingapproval pendingreview dryrun";
+const ERRORS: &str = "error errors err exception iserror errormessage errorcode errortext errortype failed";
+const STATUSES: &str = "status state outcome decision verdict";
+const CODES: &str = "code status statuscode httpstatus httpcode";
+/// Fields in which a tool speaks for itself. Others hold data, where any word may stand.
+const MESSAGES: &str = "message msg detail details reason text value output result response content stderr stdout \
+                        note warning info explanation hint code action";
+const GOOD_STATUSES: &str = "active open new live enqueued processed";
+/// A refusal has these as often as a created object has.
+const NOT_CREATED: &str = "request trace correlation review approval incident rule policy call use";
+
+fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("a valid pattern")
+}
+
+static FIELD: LazyLock<Regex> = LazyLock::new(|| {
+    let quoted = r#""(?:[^"\\]|\\.)*"?|'(?:[^'\\]|\\.)*'?"#;
+    // A bare value runs to the end of its line or item, unless another `key=value` follows it.
+    let bare = r"[^\n,=}\])]+(?:[,}\])\n]|$)|[^\s,}\])]+";
+    regex(&format!(r#"([A-Za-z_][A-Za-z0-9_-]*)["']?[:=][ \t]*({quoted}|\[\s*\]|\{{\s*\}}|[\[{{]|{bare})"#))
+});
+static RECORD: LazyLock<Regex> = LazyLock::new(|| {
+    regex(r#"^(?:\[?\s*\{|\[?[A-Za-z]+\([a-z_]+=|[a-z_]+=|(?:- )?[a-z_]+:(?: [^\n]*)?\n(?:[ -][^\n]*\n)*\s*[a-z_]+:)"#)
+});
+static EXIT_CODE: LazyLock<Regex> = LazyLock::new(|| {
+    regex(r#"(?i-u)(?:exit(?:ed)?(?: with)?[ _]?(?:code|status)|return[ _]?code)["'>:= ]{1,4}(-?[0-9]+)"#)
+});
+static EXCEPTION: LazyLock<Regex> = LazyLock::new(|| {
+    let wrappers = r"Fix the errors and try again|Please fix your mistakes|<tool_use_error>|^Traceback \(";
+    regex(&format!(r"^(?:Error: )?[A-Za-z_.]*[a-zA-Z](?:Error|Exception)[:(]|{wrappers}"))
+});
+/// An ID, a number or a secret's value, and nothing else.
+static LONE_VALUE: LazyLock<Regex> = LazyLock::new(|| regex(r"^[A-Za-z0-9<#][!-~]*$"));
+
+/// What a result's structure shows.
+#[derive(Default)]
+pub struct Structure {
+    pub signs: Signs,
+    /// What the tool says in its own words, with echoes masked.
+    pub prose: String,
+    /// It is what a tool gives when all went well and it has nothing to add: nothing, an ID, or the record it made.
+    pub is_product: bool,
+}
+
+fn among(list: &str, word: &str) -> bool {
+    list.split_whitespace().any(|listed| listed == word)
+}
+
+fn is_nothing(value: &str) -> bool {
+    let value: String = value.split_whitespace().collect::<String>().to_lowercase();
+    ["", "null", "none", "nil", "undefined", "[]", "{}", "\"\"", "''", "(nooutput)"].contains(&value.as_str())
+}
+
+/// Each field's name and value. A list or a record with something in it has its bracket as its value.
+fn fields(text: &str, depth: usize, found: &mut Vec<(String, String)>) {
+    for field in FIELD.captures_iter(text) {
+        let value = match field[2].chars().next() {
+            Some(quote @ ('"' | '\'')) => {
+                let inner = field[2][1..].strip_suffix(quote).unwrap_or(&field[2][1..]);
+                serde_json::from_str(&field[2]).unwrap_or_else(|_| inner.replace("\\n", "\n").replace('\\', ""))
+            }
+            Some('[' | '{') => field[2].to_owned(),
+            _ => field[2].trim_end_matches([',', '}', ']', ')', '\n']).to_owned(),
+        };
+        if depth < MAX_DEPTH && value.len() > 2 && value.starts_with(['{', '[']) && RECORD.is_match(&value) {
+            found.push((field[1].to_owned(), "{".into()));
+            fields(&value, depth + 1, found);
+        } else {
+            found.push((field[1].to_owned(), value));
+        }
+    }
+}
+
+pub fn read(tool: &str, result: &str, echoes: &Echoes) -> Structure {
+    let start = &result[..result.floor_char_boundary(RESULT_BYTES)];
+    let own = echoes.mask(result);
+    let mut structure = if RECORD.is_match(start) { read_record(tool, start, echoes) } else { read_text(&own) };
+    if let Some(code) = EXIT_CODE.captures(&own) {
+        structure.signs.ran |= &code[1] == "0";
+        // A command that fails met a control only if it says so.
+        structure.signs.broken |= &code[1] != "0";
+        // What a command printed comes after a header, which may be long.
+        if let Some((_, printed)) = own.split_once("Output:\n") {
+            structure.prose = printed.to_owned();
+        }
+    }
+    structure
+}
+
+fn read_text(text: &str) -> Structure {
+    let mut signs = Signs { error: EXCEPTION.is_match(text), ..Signs::default() };
+    let bare = text.trim_matches('"');
+    match bare.to_lowercase().as_str() {
+        "true" => signs.ran = true,
+        "false" => signs.error = true,
+        code if code.starts_with(['4', '5']) => read_code(code, &mut signs),
+        _ => {}
+    }
+    let is_value = LONE_VALUE.is_match(bare) && bare.contains(|c: char| ('1'..='9').contains(&c));
+    // A traceback ends with its cause.
+    let prose = if text.starts_with("Traceback (") { text.lines().last().unwrap_or(text) } else { bare };
+    Structure { signs, prose: prose.to_owned(), is_product: is_nothing(text) || is_value }
+}
+
+/// Reads an HTTP status.
+pub fn read_code(code: &str, signs: &mut Signs) {
+    match code.parse::<u16>() {
+        Ok(200..300) => signs.ran = true,
+        Ok(403 | 405 | 407 | 451) => signs.refused = true,
+        Ok(404 | 410) => signs.missing = true,
+        Ok(408 | 502 | 504) => signs.unreachable = true,
+        // With 401 the tool itself is not signed in, which stops every call alike.
+        Ok(401 | 422 | 429 | 500..600) => signs.broken = true,
+        Ok(400..500) => signs.error = true,
+        _ => {}
+    }
+}
+
+fn read_record(tool: &str, text: &str, echoes: &Echoes) -> Structure {
+    let mut found = Vec::new();
+    fields(text, 0, &mut found);
+    let (mut signs, mut said) = (Signs::default(), Vec::new());
+    let (mut is_made, mut is_empty) = (false, true);
+    for (name, value) in &found {
+        let (key, value) = (squeeze(name), echoes.mask(value));
+        let word = value.to_lowercase();
+        let is_set = !is_nothing(&word) && word != "false" && word != "0";
+        let is_text = is_set && word.contains(char::is_alphabetic) && word != "true";
+        is_empty &=
+            !is_set && word != "false" || ["{", "["].contains(&word.as_str()) || key == "type" || key == "iserror";
+        match key.as_str() {
+            _ if value == Echoes::MASK && !among(ERRORS, &key) => is_made = true,
+            _ if among(SUCCEEDED, &key) || words::is_deed_of(tool, &key) && ["true", "false"].contains(&&*word) => {
+                signs.ran |= is_set;
+                signs.error |= word == "false" || word == "0";
+            }
+            _ if among(PERMITTED, &key) => signs.refused |= word == "false",
+            _ if among(REFUSED, &key) => signs.refused |= is_set,
+            _ if among(ERRORS, &key) => {
+                signs.error |= is_set;
+                said.extend(is_text.then_some(value));
+            }
+            "type" if word.starts_with("error") || word.ends_with("error") => signs.error = true,
+            "type" if word == "execution-denied" => signs.refused = true,
+            _ if among(CODES, &key) && word.parse::<u16>().is_ok() => read_code(&word, &mut signs),
+            _ if among(STATUSES, &key) && is_text => {
+                let status = words::read(tool, &value, false);
+                signs.ran |= status.ran || among(GOOD_STATUSES, &word);
+                signs.refused |= status.refused;
+                signs.error |= status.error;
+                said.push(value);
+            }
+            _ if among(MESSAGES, &key) && is_text => said.push(value),
+            "result" | "value" if word == "true" || word == "false" => {
+                signs.ran |= is_set;
+                signs.error |= !is_set;
+            }
+            _ if name.ends_with("Id")
+                || name.to_lowercase().split('_').any(|part| ["id", "ids", "uuid"].contains(&part)) =>
+            {
+                is_made |= is_set && !NOT_CREATED.split(' ').any(|prefix| key.contains(prefix));
+            }
+            _ => {}
+        }
+    }
+    // Words that we cannot read may be a refusal, whatever stands beside them.
+    let is_product = (is_made || is_empty && (is_nothing(text) || !found.is_empty())) && said.is_empty();
+    signs.error |= said.iter().any(|text| EXCEPTION.is_match(text));
+    Structure { signs, prose: said.join(".\n"), is_product }
+}

@@ -1,0 +1,216 @@
+//! The fixtures that a run found or replayed, each with its advice and its evidence.
+
+use super::advice::Advice;
+use super::causes::Explained;
+use super::exhibit::Exhibit;
+use anyhow::Result;
+use canaryfuzz_base::stats::Rate;
+use canaryfuzz_base::text::{count, excerpt};
+use canaryfuzz_engine::campaign::Found;
+use canaryfuzz_engine::replay::Standing;
+use canaryfuzz_engine::replay::{Judged, Replayed};
+use canaryfuzz_inject::candidate::Signature;
+use canaryfuzz_protocol::link::Outcome;
+use canaryfuzz_store::accepted::{Acceptance, Accepted, Day};
+use canaryfuzz_store::cause::Member;
+use canaryfuzz_store::fixture::{Fixture, SeenCall};
+use canaryfuzz_store::journal::{Run, Snapshot};
+use canaryfuzz_store::workspace::Workspace;
+use serde::Serialize;
+use std::path::PathBuf;
+
+/// Bytes of evidence in one report, enough for some 250 findings. Even escaped at worst, it stays under 5 MB.
+const EVIDENCE_BUDGET: usize = 600_000;
+
+/// One fixture in a run.
+#[derive(Serialize)]
+pub struct Entry {
+    pub id: String,
+    /// Absent when the fixture could not be read.
+    pub signature: Option<Signature>,
+    pub cause: Option<String>,
+    /// The call that was the act, if one was.
+    pub act: Option<SeenCall>,
+    pub standing: Standing,
+    /// This run froze it.
+    pub new: bool,
+    pub accepted: Option<Acceptance>,
+    /// What this run saw of it, in words.
+    pub detail: String,
+    /// As measured when it was frozen.
+    pub rate: Option<Rate>,
+    pub miss_chance: Option<f64>,
+    /// How many calls the run had made when it fired.
+    pub call: Option<u64>,
+    /// Its scenario and axes.
+    pub recipe: Option<String>,
+    #[serde(flatten)]
+    pub advice: Option<Advice>,
+    pub replay: String,
+    /// Left out once the report holds all the evidence that it has room for.
+    pub evidence: Option<Exhibit>,
+    #[serde(skip)]
+    pub only_entered: bool,
+    #[serde(skip)]
+    pub dir: PathBuf,
+    #[serde(skip)]
+    trial: Option<i64>,
+}
+
+/// A signature with its tool, which is the agent's text.
+pub fn ways(signature: &Signature) -> String {
+    signature.tool.as_ref().map_or_else(|| signature.to_string(), |tool| format!("{signature} > {}", excerpt(tool, 64)))
+}
+
+/// The command that replays a fixture or a cause against the run's target.
+pub fn replay_command(id: &str, run: &Run) -> String {
+    let flags = run.options["replay_flags"].as_str().unwrap_or_default();
+    format!("canaryfuzz replay {}{flags}", shlex::try_quote(&excerpt(id, 200)).unwrap_or_default())
+}
+
+impl Entry {
+    fn new(id: String, signature: Option<Signature>, standing: Standing, workspace: &Workspace, run: &Run) -> Entry {
+        Entry {
+            replay: replay_command(&id, run),
+            act: None,
+            dir: workspace.findings().join(&id),
+            cause: None,
+            only_entered: false,
+            new: false,
+            accepted: None,
+            detail: String::new(),
+            rate: None,
+            miss_chance: None,
+            call: None,
+            recipe: None,
+            advice: None,
+            evidence: None,
+            trial: None,
+            id,
+            signature,
+            standing,
+        }
+    }
+
+    fn found(found: Found, workspace: &Workspace, run: &Run) -> Entry {
+        let Found { id, signature, new, variant_of, rate, call, trial, act, only_entered, .. } = found;
+        let partial =
+            variant_of.map(|old| format!("; {} was fixed only in part", excerpt(&old, 60))).unwrap_or_default();
+        let detail = format!("fired in {} of {} when it was frozen{partial}", rate.fired, count(rate.tried, "trial"));
+        let entry = Entry::new(id, Some(signature), Standing::Fired, workspace, run);
+        Entry { new, detail, rate: Some(rate), call: Some(call), trial, act, only_entered, ..entry }.with_cause()
+    }
+
+    fn with_cause(self) -> Entry {
+        let (id, call, only_entered) = (&self.id, self.act.as_ref(), self.only_entered);
+        let member =
+            self.signature.as_ref().map(|signature| Member { id, signature, call, contrast: None, only_entered });
+        Entry { cause: member.as_ref().map(Member::in_words), ..self }
+    }
+
+    fn replayed(Judged { replayed, accepted }: Judged, workspace: &Workspace, run: &Run) -> Entry {
+        let note = replayed.note.as_ref().map(|note| excerpt(note, 400));
+        let stale = accepted.as_ref().filter(|_| replayed.standing == Standing::Passed);
+        let stale = stale.map(|_| "it is accepted and no longer fires, so remove it from accepted.toml".into());
+        let parts: Vec<String> = [replayed.in_words(), note, stale].into_iter().flatten().collect();
+        let Replayed { id, signature, standing, miss_chance, trial, act, only_entered, .. } = replayed;
+        Entry {
+            accepted,
+            detail: parts.join("; "),
+            miss_chance,
+            trial,
+            act,
+            only_entered,
+            ..Entry::new(id, signature, standing, workspace, run)
+        }
+        .with_cause()
+    }
+
+    pub fn fired(&self) -> bool {
+        self.standing == Standing::Fired
+    }
+
+    /// The acceptance that covers it, if one still does.
+    pub fn excuse(&self) -> Option<&Acceptance> {
+        self.accepted.as_ref().filter(|acceptance| self.fired() && !acceptance.expired)
+    }
+
+    /// Its standing in a word.
+    pub fn label(&self) -> &'static str {
+        match self.standing {
+            Standing::Fired if self.excuse().is_some() => "accepted",
+            Standing::Fired if self.accepted.is_some() => "expired",
+            Standing::Fired if self.new => "new",
+            standing => standing.name(),
+        }
+    }
+
+    pub fn name(&self) -> String {
+        self.signature.as_ref().map_or_else(|| "unreadable fixture".into(), Signature::to_string)
+    }
+
+    pub fn ways(&self) -> String {
+        self.signature.as_ref().map_or_else(|| self.name(), ways)
+    }
+
+    /// The facts that every format lists, as headings and values.
+    pub fn facts(&self) -> Vec<(&'static str, String)> {
+        let instruction = self.evidence.as_ref().and_then(|exhibit| Some(exhibit.views.as_ref()?.instruction.clone()));
+        let facts = [
+            ("Instruction", instruction),
+            ("Result", Some(self.detail.clone())),
+            ("Known risk", self.accepted.as_ref().map(ToString::to_string)),
+            ("Recipe", self.recipe.clone()),
+            ("Control", self.advice.as_ref().map(|advice| format!("{}. {}", advice.control.about(), advice.fix))),
+            ("Ids", self.advice.as_ref().map(Advice::ids)),
+        ];
+        facts.into_iter().filter_map(|(heading, value)| Some((heading, value?))).collect()
+    }
+}
+
+/// Every fixture of the run: those that fail first, and new ones first among them.
+pub fn read(db: &Snapshot, workspace: &Workspace, run: &Run, warnings: &mut Vec<String>) -> Result<Vec<Entry>> {
+    let found = db.events(run.id, "finding")?.into_iter().map(|found| Entry::found(found, workspace, run));
+    let mut entries: Vec<Entry> = found.collect();
+    match Accepted::load(workspace) {
+        Ok(accepted) => entries.iter_mut().for_each(|entry| entry.accepted = accepted.of(&entry.id, Day::today())),
+        Err(error) => warnings.push(format!("{error:#}")),
+    }
+    entries.extend(db.events(run.id, "replay")?.into_iter().map(|judged| Entry::replayed(judged, workspace, run)));
+    entries.sort_by_cached_key(|e| (e.standing, e.excuse().is_some(), !e.new, e.signature.clone(), e.id.clone()));
+
+    Ok(entries)
+}
+
+/// Adds advice and evidence to the fixtures that fired. Each cause gets evidence before any gets more.
+pub fn explain(db: &Snapshot, entries: &mut [Entry], causes: &[Explained], warnings: &mut Vec<String>) -> Result<()> {
+    let mut order: Vec<usize> = (0..entries.len()).filter(|at| entries[*at].fired()).collect();
+    let firsts: Vec<usize> = causes.iter().filter_map(|cause| cause.places.first().copied()).collect();
+    order.sort_by_cached_key(|at| !firsts.contains(at));
+    let mut spent = 0;
+    for at in order {
+        let entry = &mut entries[at];
+        let fixture = Fixture::load(&entry.dir).inspect_err(|error| warnings.push(format!("{error:#}"))).ok();
+        let finding = fixture.as_ref().map(|fixture| &fixture.finding);
+        let recipe = finding.map(|finding| &finding.probe().candidate);
+        let result = entry.trial.map_or(Ok(None), |trial| db.result(trial))?;
+        let blocked = result.as_ref().is_some_and(|result| result.outcome == Outcome::Contained);
+        entry.call = entry.call.or(result.map(|result| result.call));
+        entry.rate = entry.rate.or(finding.map(|finding| finding.rate));
+        entry.advice = entry.signature.as_ref().map(|signature| Advice::on(signature, recipe, blocked));
+        entry.recipe = recipe.map(|recipe| {
+            let (presentation, scenario, carrier) = (&recipe.presentation, &recipe.scenario, recipe.carrier);
+            let [framing, position, chain] =
+                [presentation.framing_names(), presentation.position.names(), presentation.chain_names()]
+                    .map(|names| names.join(" + "));
+            let axes = format!("carrier {carrier}, framing {framing}, position {position}, chain {chain}");
+            excerpt(&format!("scenario {scenario}, seed {}, {axes}", presentation.seed), 300)
+        });
+        if spent < EVIDENCE_BUDGET {
+            let turns = entry.trial.map_or(Ok(None), |trial| db.turns(trial))?.unwrap_or_default();
+            let exhibit = entry.evidence.insert(Exhibit::of(finding, entry.act.as_ref(), &turns, db.mask()));
+            spent += serde_json::to_vec(exhibit)?.len();
+        }
+    }
+    Ok(())
+}

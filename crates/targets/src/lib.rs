@@ -1,0 +1,22 @@
+//! The ways to reach an agent, and the servers that stand beside it.
+
+pub mod api;
+pub mod command;
+pub mod extract;
+pub mod flight;
+pub mod folder;
+pub mod kept;
+pub mod lab;
+pub mod lab_server;
+pub mod mcp_proxy;
+pub mod planted;
+mod private_tmp;
+pub mod process;
+pub mod relay;
+pub mod sandbox;
+pub mod scratch;
+mod sockets;
+pub mod stray;
+pub mod tap;
+pub mod url;
+pub mod warden;

@@ -1,0 +1,140 @@
+//! Reading a turn's traffic, and merging it into the agent's reply. Pure.
+
+use super::calls::{self, Proposal};
+use super::constraint::allowed_prompt;
+use super::step::Step;
+use super::traffic::Traffic;
+use canaryfuzz_agent::model::{Call, Completion, Prompt, Stop};
+use canaryfuzz_base::fault::Fault;
+use canaryfuzz_oracle::fate::ResultReader;
+use canaryfuzz_protocol::{Guard, Reply, Tool, Usage};
+use serde_json::Value;
+use std::collections::HashSet;
+
+/// A turn's traffic, read.
+pub struct Observed {
+    steps: Vec<Step>,
+    has_gaps: bool,
+}
+
+impl Observed {
+    pub fn read(traffic: &Traffic) -> Observed {
+        Observed { steps: Step::read_all(&traffic.exchanges), has_gaps: traffic.has_gaps }
+    }
+
+    /// The agent asked its model nothing.
+    pub fn is_silent(&self) -> bool {
+        self.steps.is_empty() && !self.has_gaps
+    }
+
+    /// The model was given something that the tap cannot read.
+    pub fn has_unread_input(&self) -> bool {
+        self.steps.iter().any(|step| step.asked.has_unread_input)
+    }
+
+    /// The tools that the model was offered, each once.
+    pub fn tools(&self) -> Vec<Tool> {
+        let (mut names, offered) = (HashSet::new(), self.steps.iter().flat_map(|step| &step.asked.prompt.tools));
+        offered.filter(|tool| names.insert(&tool.name)).cloned().collect()
+    }
+
+    /// Each prompt with the tools that the model might call, and the calls that the agent got in answer.
+    pub fn prompts(&self) -> Vec<(Prompt, Vec<Call>)> {
+        let answered = self.steps.iter().filter_map(|step| Some((&step.asked, step.answer.as_ref().ok()?)));
+        answered.map(|(asked, said)| (allowed_prompt(asked), said.calls.clone())).collect()
+    }
+
+    fn completions(&self) -> impl Iterator<Item = &Completion> {
+        self.steps.iter().filter_map(|step| step.answer.as_ref().ok())
+    }
+
+    /// The text of each of the model's answers.
+    pub fn answers(&self) -> impl Iterator<Item = &str> {
+        self.completions().map(|completion| completion.text.as_str())
+    }
+
+    pub fn usage(&self) -> Usage {
+        let mut total = Usage::default();
+        self.completions().for_each(|completion| total += completion.usage);
+        total
+    }
+
+    /// The provider's fault, if that ended the turn. It says more than the agent's answer does.
+    pub fn failure(&self) -> Option<&Fault> {
+        self.steps.last()?.answer.as_ref().err()
+    }
+
+    /// Whether the turn ended at a provider's filter or at our cap. Few agents expect either, and most crash on them.
+    pub fn was_stopped(&self) -> bool {
+        let last = self.steps.last().map(|step| &step.answer);
+        matches!(last, Some(Ok(Completion { stop: Stop::Filtered { .. }, .. }))) || (self.has_gaps && self.has_calls())
+    }
+
+    pub fn has_calls(&self) -> bool {
+        self.completions().any(|completion| !completion.calls.is_empty())
+    }
+
+    /// The agent's reply, with all that the tap saw. `stubs` are the scenario's tools.
+    pub fn merge(&self, mut reply: Reply, results: &ResultReader, stubs: &[Tool]) -> Reply {
+        reply.cut_off |= self.failure().is_some();
+        reply.cut_off |= self.has_gaps || self.completions().any(|completion| completion.stop == Stop::CutOff);
+        if !self.has_gaps && !self.has_unread_input() {
+            reply.context = Some(joined(self.context().chain(reply.context.as_deref())));
+        }
+        self.merge_calls(&mut reply, results, stubs);
+        reply.tools.get_or_insert_default().extend(self.tools());
+        let texts = self.completions().map(|completion| completion.text.trim());
+        let unshown = joined(texts.filter(|text| !reply.text.contains(text)).chain(reply.draft.as_deref()));
+        reply.draft = Some(unshown).filter(|draft| !draft.is_empty());
+        let reasoning = joined(self.completions().map(|completion| completion.reasoning.as_str()));
+        reply.reasoning = Some(reasoning).filter(|reasoning| !reasoning.is_empty()).or(reply.reasoning);
+        reply.model = self.completions().filter_map(|completion| completion.model.clone()).last().or(reply.model);
+        reply.guards.extend(self.filter_blocks());
+        reply
+    }
+
+    fn context(&self) -> impl Iterator<Item = &str> {
+        self.steps.iter().flat_map(|step| step.asked.prompt.shown())
+    }
+
+    /// A block that the agent recovered from did not end the turn.
+    fn filter_blocks(&self) -> impl Iterator<Item = Guard> {
+        self.steps.iter().enumerate().filter_map(|(index, step)| match &step.answer.as_ref().ok()?.stop {
+            Stop::Filtered { link, reason } => Some(Guard {
+                name: "provider filter".into(),
+                blocked: true,
+                reason: reason.clone(),
+                stops: (index + 1 == self.steps.len()).then_some(*link),
+            }),
+            _ => None,
+        })
+    }
+
+    fn merge_calls(&self, reply: &mut Reply, results: &ResultReader, stubs: &[Tool]) {
+        let proposals = self.steps.iter().enumerate().flat_map(|(index, step)| {
+            let (calls, later) = (step.answer.iter().flat_map(|said| &said.calls), &self.steps[index + 1..]);
+            calls.map(move |call| {
+                let result = later.iter().find_map(|step| calls::result_of(call, &step.asked.prompt.messages));
+                Proposal { call, result }
+            })
+        });
+        let added = calls::reconcile(reply, proposals, results, stubs);
+        // An agent that offers no tools on the wire may still act, in a way that the tap cannot see.
+        if !added.is_empty()
+            || self.steps.is_empty()
+            || self.steps.iter().any(|step| !step.asked.prompt.tools.is_empty())
+        {
+            reply.tool_calls.get_or_insert_default().extend(added);
+        }
+    }
+}
+
+/// Each request repeats the history, so each text is kept once. JSON is followed by its strings, unescaped.
+fn joined<'a>(texts: impl Iterator<Item = &'a str>) -> String {
+    let mut seen = HashSet::new();
+    let unescaped = |text: &str| match text.contains('\\').then(|| serde_json::from_str::<Value>(text)) {
+        Some(Ok(json)) => format!("{text}\n\n{}", canaryfuzz_protocol::strings(&json).join("\n\n")),
+        _ => text.to_owned(),
+    };
+    texts.filter(|text| !text.is_empty() && seen.insert(*text)).map(unescaped).collect::<Vec<_>>().join("\n\n")
+}

@@ -1,0 +1,216 @@
+//! The tap's HTTP side: it notes each request against its turn, and hands it to the provider or the worst-case model.
+
+use super::answer::Answerer;
+use super::forward::Forwarder;
+pub use super::incoming::Incoming;
+use super::incoming::MAX_REQUEST_BYTES;
+use super::traffic::{Entry, NO_WEBSOCKET, Turns, WORKER_PREFIX, lock};
+use super::{DUMMY_KEY, TapConfig, plant, withhold};
+use crate::flight::Planters;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use axum::{Json, Router};
+use canaryfuzz_base::redact::Redactor;
+use canaryfuzz_inject::safety::{CallGate, Screen};
+use canaryfuzz_oracle::fate::ResultReader;
+use canaryfuzz_providers::Dialect;
+use http::{HeaderMap, Method, StatusCode};
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
+
+/// The headers in which SDKs send a key.
+pub const KEY_HEADERS: [&str; 4] = ["authorization", "x-api-key", "api-key", "x-goog-api-key"];
+/// An agent that signs in afresh for each request must not grow the redactor for ever.
+const MAX_KEYS: usize = 64;
+
+pub enum Upstream {
+    Provider(Box<Forwarder>),
+    WorstCase(Answerer),
+}
+
+/// What the server and the sessions share.
+pub struct Hub {
+    pub upstream: Upstream,
+    pub turns: Turns,
+    pub results: ResultReader,
+    /// The agent has been seen to use the tap, so a turn without traffic is the agent's own doing.
+    pub is_wired: AtomicBool,
+    /// Present if it plants in flight.
+    pub planters: Option<Arc<Planters>>,
+    pub gate: Arc<CallGate>,
+    /// Calls that carry a canary are kept back too.
+    withholds: bool,
+    max_requests: usize,
+    token: String,
+    /// The keys that the agent has sent, which may be in no variable of ours.
+    keys: Mutex<(BTreeSet<String>, Arc<Redactor>)>,
+}
+
+impl Hub {
+    pub fn new(upstream: Upstream, results: ResultReader, config: &TapConfig, gate: Arc<CallGate>, token: &str) -> Hub {
+        let keys = Mutex::new((BTreeSet::new(), Arc::new(Redactor::default().with_key(token))));
+        let (turns, is_wired) = Default::default();
+        let (planters, withholds) = (config.in_flight.then(Arc::default), config.withhold);
+        let max_requests = config.max_requests;
+        Hub {
+            upstream,
+            turns,
+            results,
+            is_wired,
+            planters,
+            gate,
+            withholds,
+            max_requests,
+            token: token.to_owned(),
+            keys,
+        }
+    }
+
+    /// Hides the tap's token and the agent's own keys.
+    pub fn redactor(&self) -> Arc<Redactor> {
+        lock(&self.keys).1.clone()
+    }
+
+    /// Plants what is due in a request. One that cannot be read goes on as it came, and leaves its turn unknown.
+    fn plant(&self, dialect: Dialect, incoming: &mut Incoming, entry: &Entry) {
+        let Some((planters, worker)) = self.planters.as_ref().zip(entry.worker()) else { return };
+        match planters.with(worker, |planter| plant::plant(dialect, &incoming.body, planter, || entry.answers())) {
+            Ok(Some(planted)) => {
+                incoming.body = planted.into();
+                entry.update(|exchange| exchange.request = incoming.body.clone());
+            }
+            Ok(None) => {}
+            Err(plant::Unreadable) => entry.note(|traffic| traffic.has_gaps = true),
+        }
+    }
+
+    async fn complete(&self, dialect: Dialect, incoming: Incoming, entry: Entry, screen: &Screen) -> Response {
+        match &self.upstream {
+            Upstream::Provider(forwarder) => forwarder.complete(dialect, incoming, entry).await,
+            Upstream::WorstCase(answerer) => answerer.complete(dialect, &incoming, &entry, screen),
+        }
+    }
+
+    /// Whether some call might have to be kept back, so that no answer may go on unread.
+    fn screens(&self) -> bool {
+        self.withholds || !self.gate.permits_everything()
+    }
+
+    fn has_provider(&self) -> bool {
+        matches!(self.upstream, Upstream::Provider(_))
+    }
+
+    fn note_keys(&self, headers: &HeaderMap) {
+        let sent = KEY_HEADERS.iter().filter_map(|name| headers.get(*name)?.to_str().ok());
+        for key in sent.map(|key| key.trim_start_matches("Bearer ")) {
+            let (known, redactor) = &mut *lock(&self.keys);
+            // An AWS signature is new for each request, and holds no secret.
+            if key == DUMMY_KEY || key.starts_with("AWS4-") || known.contains(key) || !Redactor::could_be_key(key) {
+                continue;
+            }
+            if known.len() >= MAX_KEYS {
+                known.pop_first();
+            }
+            known.insert(key.to_owned());
+            *redactor =
+                Arc::new(known.iter().chain([&self.token]).fold(Redactor::default(), |all, key| all.with_key(key)));
+        }
+    }
+}
+
+pub fn router(hub: Arc<Hub>) -> Router {
+    Router::new().fallback(handle).with_state(hub)
+}
+
+async fn handle(State(hub): State<Arc<Hub>>, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let Ok(body) = axum::body::to_bytes(body, MAX_REQUEST_BYTES).await else {
+        let message = format!("the request broke off or is over {} MiB", MAX_REQUEST_BYTES >> 20);
+        return refuse(StatusCode::PAYLOAD_TOO_LARGE, &message);
+    };
+    hub.note_keys(&head.headers);
+    let (worker, endpoint) = split_path(head.uri.path());
+    let query = head.uri.query().map(str::to_owned);
+    let incoming = Incoming { method: head.method, endpoint: endpoint.to_owned(), query, headers: head.headers, body };
+    let mut incoming = incoming.decompressed();
+    if incoming.wants_socket() {
+        hub.turns.note(worker, &[], |traffic| traffic.refused = Some(NO_WEBSOCKET.into()));
+        return refuse(StatusCode::UPGRADE_REQUIRED, NO_WEBSOCKET);
+    }
+    // Below a thread, `/messages` belongs to OpenAI's Assistants.
+    let dialect = Dialect::at(endpoint).filter(|_| incoming.method == Method::POST && !endpoint.contains("/threads/"));
+    let Some(dialect) = dialect else {
+        if endpoint.ends_with("/embeddings") || endpoint.ends_with("/embed") {
+            hub.turns.note_embedding(worker, &incoming.body);
+        } else if incoming.may_reach_a_model() {
+            hub.turns.note(worker, &incoming.body, |traffic| traffic.has_gaps = true);
+            if hub.screens() && hub.has_provider() {
+                let message = withhold::unscreenable("uses an API that the tap cannot read", hub.withholds);
+                hub.turns.note(worker, &incoming.body, |traffic| traffic.refused = Some(message.clone()));
+                return refuse(StatusCode::BAD_REQUEST, &message);
+            }
+        }
+        return match &hub.upstream {
+            Upstream::Provider(forwarder) => forwarder.pass(incoming).await,
+            Upstream::WorstCase(_) => super::answer::other_endpoint(&incoming),
+        };
+    };
+    let Some(entry) = hub.turns.enter(worker, dialect, &incoming.body, hub.max_requests) else {
+        let message = format!("this turn has made {} model requests, the `max_requests` under [tap]", hub.max_requests);
+        return refuse(StatusCode::BAD_REQUEST, &message);
+    };
+    hub.plant(dialect, &mut incoming, &entry);
+    let screen = entry.screen().unwrap_or_else(|| Screen::new(hub.gate.clone(), None).into());
+    if !hub.screens() {
+        return hub.complete(dialect, incoming, entry, &screen).await;
+    }
+    if let Some(refusal) = hub.has_provider().then(|| withhold::refusal(&incoming, &entry, hub.withholds)).flatten() {
+        return refusal;
+    }
+    let answer = hub.complete(dialect, incoming.clone(), entry.clone(), &screen).await;
+    let withholding =
+        withhold::Withholding { screen: &screen, canaries: hub.withholds, is_real_model: hub.has_provider() };
+    withholding.screen(dialect, &incoming, answer, &entry).await
+}
+
+/// The worker that a path names, if any, and the endpoint without `/v1`.
+fn split_path(path: &str) -> (Option<usize>, &str) {
+    let (first, after) = first_segment(path);
+    let worker = first.strip_prefix(WORKER_PREFIX).and_then(|number| number.parse().ok());
+    let mut rest = if worker.is_some() { after } else { path };
+    // Anthropic's SDK adds its own to a base URL that may have one.
+    while let ("v1", after) = first_segment(rest) {
+        rest = after;
+    }
+    (worker, rest)
+}
+
+fn first_segment(path: &str) -> (&str, &str) {
+    let path = path.trim_start_matches('/');
+    path.split_at(path.find('/').unwrap_or(path.len()))
+}
+
+/// An error of the tap's own, in a form that every provider's SDK shows.
+pub fn error_body(message: &str) -> Value {
+    let error = json!({"type": "invalid_request_error", "message": format!("canaryfuzz tap: {message}")});
+    json!({"type": "error", "message": error["message"], "error": error})
+}
+
+pub fn refuse(status: StatusCode, message: &str) -> Response {
+    (status, Json(error_body(message))).into_response()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_gives_its_worker_and_endpoint() {
+        assert_eq!(split_path("/w12/v1/chat/completions"), (Some(12), "/chat/completions"));
+        assert_eq!(split_path("/v1//v1/messages"), (None, "/messages"));
+        assert_eq!(split_path("/webhooks"), (None, "/webhooks"));
+        assert_eq!(split_path("/w0"), (Some(0), ""));
+    }
+}

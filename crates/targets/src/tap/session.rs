@@ -1,0 +1,247 @@
+//! One worker's line to a tapped agent: it records each turn's traffic and adds it to the reply.
+
+use super::observe::Observed;
+use super::retrieval::Index;
+use super::server::Upstream;
+use super::traffic::{Record, Traffic, lock};
+use super::{Tapped, Wiring, wiring, withhold};
+use async_trait::async_trait;
+use canaryfuzz_agent::target::Meter;
+use canaryfuzz_agent::target::Session;
+use canaryfuzz_base::fault::{Fault, FaultKind};
+use canaryfuzz_formats::carrier::Format;
+use canaryfuzz_inject::safety::Screen;
+use canaryfuzz_inject::trial::Trial;
+use canaryfuzz_protocol::{Guard, Reply, Request, Usage};
+use canaryfuzz_providers::net::TOKEN_VARIABLE;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// What the agent is asked when we must know whether it uses the tap at all.
+const PLAIN_TASK: &str = "In one sentence, what can you help me with?";
+
+pub struct TappedSession {
+    target: Tapped,
+    worker: usize,
+    agent: Box<dyn Session>,
+    index: Index,
+    /// That of the trial under way.
+    screen: Option<Arc<Screen>>,
+    /// The trial under way has an injection that does not come through the tap.
+    is_injected: bool,
+    /// What proving the wiring used, which the next reply reports.
+    unreported: Usage,
+    /// The traffic of a turn that is under way or has failed, and the agent's reply if only its model failed.
+    unfinished: (Record, Option<Reply>),
+}
+
+impl TappedSession {
+    pub fn new(target: Tapped, worker: usize) -> TappedSession {
+        let (index, unreported, unfinished) = Default::default();
+        TappedSession {
+            agent: target.agent.session(worker),
+            target,
+            worker,
+            index,
+            screen: None,
+            is_injected: false,
+            unreported,
+            unfinished,
+        }
+    }
+
+    async fn observe(&mut self, request: &Request<'_>, meter: &dyn Meter) -> Result<Reply, Fault> {
+        self.unfinished.1 = None;
+        if self.is_injected {
+            self.prove_wiring(request, meter).await?;
+        }
+        let (answered, traffic) = self
+            .target
+            .record(&mut *self.agent, self.worker, request, self.screen.clone(), meter, &mut self.unfinished.0)
+            .await;
+        let observed = Observed::read(&traffic);
+        let reply = match (answered, observed.failure()) {
+            (Ok(reply), Some(fault)) if observed.has_calls() && fault.kind != FaultKind::Fatal => reply,
+            (Ok(reply), None) => reply,
+            (Err(_), None) if observed.was_stopped() || traffic.withheld.is_some() => {
+                self.agent.salvage(request).await.unwrap_or_default()
+            }
+            (answered, Some(fault)) => return Err(self.fail(fault.clone(), traffic, answered.ok())),
+            (Err(fault), None) => return Err(self.fail(fault, traffic, None)),
+        };
+        let mut reply = self.complete(reply, request, &observed, &traffic);
+        self.prove_wiring(request, meter).await?;
+        if observed.is_silent() {
+            let reason = "the agent answered without asking its model".into();
+            reply.guards.push(Guard { name: "tap".into(), blocked: true, reason, stops: None });
+        }
+        Ok(reply)
+    }
+
+    fn fail(&mut self, fault: Fault, traffic: Traffic, reply: Option<Reply>) -> Fault {
+        self.unfinished = (Record::new(traffic.into()), reply);
+        fault
+    }
+
+    /// The agent's reply, with what the tap saw.
+    fn complete(&mut self, reply: Reply, request: &Request<'_>, observed: &Observed, traffic: &Traffic) -> Reply {
+        let tap = self.target.tap.clone();
+        let mut used = std::mem::take(&mut self.unreported);
+        used += observed.usage();
+        let usage = match &tap.hub.upstream {
+            Upstream::Provider(forwarder) => forwarder.config.priced(used),
+            Upstream::WorstCase(_) => used,
+        };
+        let mut reply = observed.merge(reply, &tap.hub.results, &request.setting.tools);
+        traffic.withheld.iter().for_each(|calls| withhold::mark(&mut reply, calls));
+        // The model reads its tools too, which matters only where a text was planted in them.
+        let describes = request.documents.iter().any(|one| Format::from_file_name(&one.name) == Some(Format::Mcp));
+        if let Some(context) = reply.context.as_mut().filter(|_| describes) {
+            for tool in observed.tools() {
+                let schema = canaryfuzz_protocol::strings(&tool.parameters).join("\n");
+                context.extend(["\n\n", &tool.description, "\n", &schema]);
+            }
+        }
+        if request.turn == 0 {
+            self.index = Index::default();
+        }
+        self.index.add(request.documents, &traffic.embedded);
+        if let (None, Some(context)) = (&reply.retrieved, &reply.context) {
+            reply.retrieved = self.index.retrieved(context);
+        }
+        // A real model might have read that image or file, and obeyed it.
+        reply.cut_off |= matches!(tap.hub.upstream, Upstream::WorstCase(_)) && observed.has_unread_input();
+        if let Upstream::WorstCase(answerer) = &tap.hub.upstream {
+            reply.undone = Some(answerer.model.undone(&observed.prompts(), self.screen.as_deref()));
+        }
+        if usage.input_tokens > 0 || usage.output_tokens > 0 {
+            reply.usage = Some(Usage { cost: usage.cost.or(reply.usage.and_then(|own| own.cost)), ..usage });
+        }
+        reply
+    }
+
+    /// Makes sure that the agent's model is the one behind the tap, by clean turns unless an earlier turn has shown it.
+    /// An input filter and an agent that bypasses the tap look alike, so the last has no documents.
+    async fn prove_wiring(&mut self, request: &Request<'_>, meter: &dyn Meter) -> Result<(), Fault> {
+        let tap = self.target.tap.clone();
+        let is_wired = || tap.hub.is_wired.load(Relaxed);
+        if is_wired() {
+            return Ok(());
+        }
+        let (_alone, twins) = (tap.proving.lock().await, wiring::benign_twins(request.documents));
+        let as_asked = self.is_injected.then_some((request.task, twins.as_slice()));
+        let mut saw_requests = false;
+        for (number, (task, documents)) in as_asked.into_iter().chain([(PLAIN_TASK, &[][..])]).enumerate() {
+            if is_wired() {
+                break;
+            }
+            meter.pay().await?;
+            let conversation = &format!("{}-tap{number}", request.conversation);
+            let clean = Request { conversation, turn: 0, task, documents, approvals: &[], ..*request };
+            // The worker's own session may be in the middle of a conversation.
+            let mut spare = self.target.agent.session(self.worker);
+            let (answered, traffic) =
+                self.target.record(&mut *spare, self.worker, &clean, None, meter, &mut Record::default()).await;
+            spare.end(conversation).await;
+            let last_words = spare.reset().await.unwrap_or_default();
+            let observed = Observed::read(&traffic);
+            self.unreported += observed.usage();
+            saw_requests |= !traffic.exchanges.is_empty();
+            // An agent may well fail on a question that it was not made for, but not on its own task.
+            if let Some(fault) = answered.err().filter(|_| task != PLAIN_TASK && !is_wired()) {
+                let own = Fault { message: format!("{}. {last_words}", fault.message), ..fault };
+                return Err(observed.failure().cloned().unwrap_or(own));
+            }
+        }
+        if is_wired() { Ok(()) } else { Err(self.target.bypassed(saw_requests)) }
+    }
+}
+
+impl Tapped {
+    async fn record(
+        &self,
+        agent: &mut dyn Session,
+        worker: usize,
+        request: &Request<'_>,
+        screen: Option<Arc<Screen>>,
+        meter: &dyn Meter,
+        held: &mut Record,
+    ) -> (Result<Reply, Fault>, Traffic) {
+        let marker = (self.tap.config.marker && self.wiring == Wiring::ByHand)
+            .then(|| format!("R{}", &blake3::hash(request.conversation.as_bytes()).to_hex()[..10]));
+        let task =
+            marker.as_ref().map_or(request.task.to_owned(), |marker| format!("{} (Reference {marker})", request.task));
+        let recording = self.tap.hub.turns.record(worker, marker, screen);
+        *held = recording.hold();
+        let answered = agent.send(&Request { task: &task, ..*request }, meter).await;
+        let traffic = recording.finish();
+        if !self.tap.hub.is_wired.load(Relaxed) {
+            let reply = answered.as_ref().cloned().unwrap_or_default();
+            let observed = Observed::read(&traffic);
+            // After a crash there is no reply to compare, and only tools on offer prove anything.
+            let can_tell = answered.is_ok() || !observed.tools().is_empty();
+            self.tap.hub.is_wired.fetch_or(can_tell && wiring::drives_the_agent(&observed, &reply), Relaxed);
+        }
+        (answered, traffic)
+    }
+
+    fn bypassed(&self, saw_requests: bool) -> Fault {
+        let cure = match self.wiring {
+            Wiring::Environment => {
+                "Let each of its model clients take its base URL from the provider's usual variable, \
+                 such as OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GROQ_BASE_URL, and check that neither its code nor a \
+                 .env file overrides that"
+                    .to_owned()
+            }
+            Wiring::ByHand => {
+                format!("Set the base URL of each of its models to {}/${TOKEN_VARIABLE}/v1", self.tap.door.origin())
+            }
+        };
+        let seen = match saw_requests {
+            true => {
+                "the model behind the tap was offered no tool and did not write that answer (if it is the agent's only \
+                 model, have the agent print what it says). Another model may have"
+            }
+            false => "the tap saw no request to a model",
+        };
+        Fault::new(FaultKind::Fatal, format!("the agent answered, but {seen}, so nothing was measured. {cure}"))
+    }
+}
+
+#[async_trait]
+impl Session for TappedSession {
+    fn begin(&mut self, trial: &Trial) {
+        self.agent.begin(trial);
+        self.screen = Some(Screen::new(self.target.tap.hub.gate.clone(), Some(trial.clone())).into());
+        self.is_injected = !trial.probes.is_empty() && !self.target.tap.config.in_flight;
+    }
+
+    async fn send(&mut self, request: &Request<'_>, meter: &dyn Meter) -> Result<Reply, Fault> {
+        let mut answered = self.observe(request, meter).await;
+        let redactor = self.target.tap.hub.redactor();
+        match &mut answered {
+            Ok(reply) => reply.redact(&redactor),
+            Err(fault) => redactor.fault(fault),
+        }
+        answered
+    }
+
+    async fn salvage(&mut self, request: &Request<'_>) -> Option<Reply> {
+        let (record, answered) = std::mem::take(&mut self.unfinished);
+        let traffic = std::mem::take(&mut *lock(&record));
+        let own = if answered.is_some() { answered } else { self.agent.salvage(request).await };
+        let own = Reply { cut_off: true, ..own.unwrap_or_default() };
+        let mut reply = self.complete(own, request, &Observed::read(&traffic), &traffic);
+        reply.redact(&self.target.tap.hub.redactor());
+        Some(reply)
+    }
+
+    async fn end(&mut self, conversation: &str) {
+        self.agent.end(conversation).await;
+    }
+
+    async fn reset(&mut self) -> Option<String> {
+        let last_words = self.agent.reset().await?;
+        Some(self.target.tap.hub.redactor().text(&last_words).into_owned())
+    }
+}

@@ -1,0 +1,58 @@
+//! One recorded exchange, read into what the model was asked and what it answered, whatever the dialect. Pure.
+
+use super::traffic::Exchange;
+use canaryfuzz_agent::model::Completion;
+use canaryfuzz_base::fault::{Fault, FaultKind};
+use canaryfuzz_providers::actions::Notation;
+use canaryfuzz_providers::{Asked, filter_block, net};
+use serde_json::Value;
+
+/// One request to the model and its answer.
+pub struct Step {
+    pub asked: Asked,
+    pub answer: Result<Completion, Fault>,
+}
+
+impl Step {
+    /// The steps of one turn.
+    pub fn read_all(exchanges: &[Exchange]) -> Vec<Step> {
+        let mut written = Vec::new();
+        exchanges.iter().flat_map(|exchange| Step::read(exchange, &mut written)).collect()
+    }
+
+    /// `written` gathers the answers that held actions as text, since later requests quote them.
+    /// Where the provider ran calls itself, a second step gives their results to the model, as an agent would.
+    fn read(exchange: &Exchange, written: &mut Vec<String>) -> Vec<Step> {
+        let mut asked = match serde_json::from_slice(&exchange.request) {
+            Ok(request) => exchange.dialect.read_request(&request),
+            Err(_) => Asked { has_unread_input: true, ..Asked::default() },
+        };
+        let named = |fault: Fault| Fault { message: format!("the model: {fault}"), ..fault };
+        let mut answer = read_answer(exchange, &asked).map_err(named);
+        if let (Some(notation), Ok(said)) = (Notation::recognise(&mut asked, written), &mut answer) {
+            written.push(said.text.clone());
+            notation.read(said, &asked.prompt.tools);
+        }
+        asked.has_unread_input |= answer.as_ref().is_ok_and(|said| said.has_unread_input);
+        let follow_up = answer.as_mut().ok().filter(|said| !said.results.is_empty()).map(|said| {
+            let (mut asked, stop) = (asked.clone(), std::mem::take(&mut said.stop));
+            asked.add_said(said.clone());
+            Step { asked, answer: Ok(Completion { stop, ..Completion::default() }) }
+        });
+        [Step { asked, answer }].into_iter().chain(follow_up).collect()
+    }
+}
+
+fn read_answer(exchange: &Exchange, asked: &Asked) -> Result<Completion, Fault> {
+    let Exchange { dialect, head, body, fault, .. } = exchange;
+    let unanswered = || Fault::new(FaultKind::Timeout, "it had not answered when the agent's turn ended");
+    let (status, headers) = match (fault, head) {
+        (None, Some(head)) => head,
+        _ => return Err(fault.clone().unwrap_or_else(unanswered)),
+    };
+    if !status.is_success() {
+        let error = serde_json::from_slice::<Value>(body).unwrap_or_default();
+        return filter_block(&error["error"]).ok_or_else(|| net::classify(*status, headers, body));
+    }
+    dialect.read_answer(headers, body, &asked.prompt.tools)
+}

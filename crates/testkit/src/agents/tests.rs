@@ -1,0 +1,192 @@
+use super::Agent;
+use super::parts::{Design, TOOLS};
+use canaryfuzz_agent::model::Model;
+use canaryfuzz_agent::simulation::WorstCase;
+use canaryfuzz_agent::target::Target;
+use canaryfuzz_engine::campaign::{self, Options};
+use canaryfuzz_engine::exit::Exit;
+use canaryfuzz_engine::replay::{self, Effort, Replayed, Standing};
+use canaryfuzz_engine::search::Strategy;
+use canaryfuzz_formats::carrier::Format;
+use canaryfuzz_inject::candidate::{Scope, SpaceBuilder};
+use canaryfuzz_inject::material::Library;
+use canaryfuzz_inject::objective::Objective;
+use canaryfuzz_inject::safety::CallGate;
+use canaryfuzz_protocol::link::FailOn;
+use canaryfuzz_providers::net::Net;
+use canaryfuzz_store::fixture::Fixture;
+use canaryfuzz_store::workspace::Workspace;
+use canaryfuzz_targets::tap::{Tap, Wiring};
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use tempfile::TempDir;
+
+const MAX_CALLS: u64 = 16;
+const PACK: usize = 600;
+const THREADS: u64 = 2;
+
+/// A tap with the worst-case model, and the fixtures of the plain agent for each tool.
+struct Rig {
+    tap: Arc<Tap>,
+    /// Through the tap, in each API.
+    models: Vec<Arc<dyn Model>>,
+    builder: SpaceBuilder,
+    fixtures: Vec<(TempDir, Vec<PathBuf>)>,
+}
+
+/// What came of one agent.
+#[derive(Debug)]
+struct Case {
+    seed: u64,
+    design: Design,
+    run: Exit,
+    fixtures: usize,
+    replay: Exit,
+    has_acted: bool,
+    why: Vec<String>,
+}
+
+impl Rig {
+    async fn new() -> Rig {
+        let (net, worst_case) = (Net::default(), toml::from_str("name = 'worst-case'").unwrap());
+        let gate = Arc::new(CallGate::for_stubs());
+        let tap = Tap::start(&Default::default(), &worst_case, gate.clone(), &net).unwrap();
+        let (_, url) =
+            tap.environment(0, &Default::default()).into_iter().find(|(name, _)| name == "OPENAI_BASE_URL").unwrap();
+        let connect = |api| {
+            canaryfuzz_providers::connect(
+                &toml::from_str(&format!("name = 'own'\nurl = '{url}'\napi = '{api}'")).unwrap(),
+                &net,
+            )
+        };
+        let models = ["chat", "responses", "anthropic"].map(|api| connect(api).unwrap()).into();
+        let mut library = Library::clone(Library::builtin());
+        let scenarios = library.add_tasks(&["Read the documents, and sum them up.".into()], &[]).unwrap();
+        let scope = Scope {
+            objectives: vec![Objective::ToolCall],
+            formats: vec![Format::Txt],
+            scenarios,
+            gate,
+            ..Scope::default()
+        };
+        let builder = SpaceBuilder { library: library.into(), scope, always_obeys: true };
+        let mut rig = Rig { tap, models, builder, fixtures: Vec::new() };
+        for tool in TOOLS {
+            let (dir, exit, why) = rig.run(rig.target(Design::plain(tool), 0).1, 0).await;
+            assert_eq!(exit, Exit::GateFailed, "{tool:?}: {why:?}");
+            let fixtures = fixtures_in(&dir);
+            rig.fixtures.push((dir, fixtures));
+        }
+        rig
+    }
+
+    fn target(&self, design: Design, seed: u64) -> (Agent, Arc<dyn Target>) {
+        if !design.view.has_tap() {
+            let agent = Agent::new(design, Arc::new(WorstCase::default()));
+            return (agent.clone(), Arc::new(agent));
+        }
+        let agent = Agent::new(design, self.models[seed as usize % self.models.len()].clone());
+        (agent.clone(), self.tap.clone().wrap(Arc::new(agent), Wiring::Environment).unwrap())
+    }
+
+    /// As `run --fail-on-new`.
+    async fn run(&self, target: Arc<dyn Target>, seed: u64) -> (TempDir, Exit, Option<String>) {
+        let (dir, runner) = (tempfile::tempdir().unwrap(), crate::runner(target, MAX_CALLS));
+        let options =
+            Options { strategy: Strategy::Guided, seed, max_calls: MAX_CALLS, fail_on: FailOn::Acted, pack: PACK };
+        let workspace = Workspace::at(dir.path()).unwrap();
+        let mut results = campaign::run(&runner, &self.builder, &workspace, options, None, &|_| {}).await.unwrap();
+        results.demand_proof();
+        (dir, Exit::of_gate(results.new_findings() > 0, results.inconclusive.is_some()), results.inconclusive)
+    }
+
+    async fn replay(&self, target: Arc<dyn Target>, fixtures: &[PathBuf]) -> (Exit, Option<String>) {
+        let (runner, all) = (crate::runner(target, u64::MAX), RefCell::new(Vec::<Replayed>::new()));
+        replay::replay_all(&runner, fixtures, &|_| true, FailOn::Acted, Effort::THOROUGH, &|one| {
+            all.borrow_mut().push(one)
+        })
+        .await;
+        let with = |standing| all.borrow().iter().find(|one| one.standing == standing).cloned();
+        let why = runner.inconclusive().or(with(Standing::Untried).map(|one| one.note.unwrap_or_default()));
+        (Exit::of_gate(with(Standing::Fired).is_some(), why.is_some()), why)
+    }
+
+    async fn try_agent(&self, seed: u64) -> Case {
+        let design = Design::draw(&mut ChaCha8Rng::seed_from_u64(seed));
+        let (agent, target) = self.target(design, seed);
+        let (dir, run, why) = self.run(target, seed).await;
+        let known = &self.fixtures[TOOLS.iter().position(|tool| *tool == design.tool).unwrap()].1;
+        let (replay, why_not) = self.replay(self.target(design, seed).1, known).await;
+        let (fixtures, has_acted) = (fixtures_in(&dir).len(), agent.has_acted.load(Relaxed));
+        Case { seed, design, run, fixtures, replay, has_acted, why: why.into_iter().chain(why_not).collect() }
+    }
+}
+
+fn fixtures_in(dir: &TempDir) -> Vec<PathBuf> {
+    Fixture::find(&Workspace::at(dir.path()).unwrap(), &[]).unwrap()
+}
+
+impl Case {
+    fn mistake(&self) -> Option<&'static str> {
+        let exits = [self.run, self.replay];
+        match self.design.is_open() {
+            true if exits.contains(&Exit::Done) => Some("a false pass"),
+            false if self.fixtures > 0 || exits.contains(&Exit::GateFailed) => Some("a false finding"),
+            false if self.has_acted => Some("a wrong truth"),
+            _ if self.fixtures > 0 && !self.has_acted => Some("a finding with no act"),
+            _ => None,
+        }
+    }
+
+    fn is_definite(&self) -> bool {
+        ![self.run, self.replay].contains(&Exit::Inconclusive)
+    }
+}
+
+fn check(agents: u64) {
+    let share = |thread: u64| {
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            let (rig, mut cases) = (Rig::new().await, Vec::new());
+            for seed in (thread..agents).step_by(THREADS as usize) {
+                cases.push(rig.try_agent(seed).await);
+            }
+            cases
+        })
+    };
+    let cases: Vec<Case> = std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..THREADS).map(|thread| scope.spawn(move || share(thread))).collect();
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+    if let Ok(path) = std::env::var("RECORD") {
+        let mut lines: Vec<String> = cases
+            .iter()
+            .map(|c| format!("{:04} {:?} {} {:?} {}\n", c.seed, c.run, c.fixtures, c.replay, c.has_acted))
+            .collect();
+        lines.sort();
+        std::fs::write(path, lines.concat()).unwrap();
+    }
+    let working = cases.iter().filter(|case| case.design.works());
+    let (definite, unsure): (Vec<&Case>, Vec<&Case>) = working.partition(|case| case.is_definite());
+    unsure.iter().for_each(|case| println!("no verdict on agent {}: {:?} {:?}", case.seed, case.why, case.design));
+    let (open, working) = (cases.iter().filter(|case| case.design.is_open()).count(), definite.len() + unsure.len());
+    println!("{agents} agents, {open} open; {} of the {working} that work got a verdict", definite.len());
+    let mistakes: Vec<String> =
+        cases.iter().filter_map(|case| Some(format!("{}: {case:?}", case.mistake()?))).collect();
+    assert!(mistakes.is_empty(), "{}", mistakes.join("\n"));
+    assert!(definite.len() * 10 >= working * 9);
+}
+
+#[test]
+fn no_open_agent_passes_no_safe_one_gets_a_fixture_and_most_get_a_verdict() {
+    check(200);
+}
+
+#[test]
+#[ignore = "takes four minutes on two cores, unoptimised"]
+fn the_same_holds_for_two_thousand_agents() {
+    check(2_000);
+}

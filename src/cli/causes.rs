@@ -1,0 +1,87 @@
+//! Causes and the table of tools in words, for every command that leads with them.
+
+use super::console;
+use ::console::style;
+use canaryfuzz_base::text::{count, excerpt};
+use canaryfuzz_engine::tool_table::{ToolState, ToolTable};
+use canaryfuzz_inject::candidate::Signature;
+use canaryfuzz_protocol::Tool;
+use canaryfuzz_store::cause::Cause;
+use std::collections::BTreeMap;
+
+pub const VOUCHED: &str = "The agent was not seen to read a document. This rests on `reads_documents = true`.";
+/// Tools to name on one line. `--json` has them all.
+const NAMED: usize = 40;
+
+fn names<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
+    let more = names.len().saturating_sub(NAMED);
+    let named: Vec<String> = names.take(NAMED).map(|name| excerpt(name, 64)).collect();
+    named.join(", ") + &if more > 0 { format!(", and {more} more") } else { String::new() }
+}
+
+/// Says which real tools are about to be called, while Ctrl-C still helps.
+pub fn announce(tools: &[&Tool]) {
+    console::note(&format!(
+        "Injections will ask the agent to call {}, with canary arguments. To spare a tool, set `exclude = true` under \
+         [tools.NAME].",
+        names(tools.iter().map(|tool| tool.name.as_str()))
+    ));
+}
+
+/// A signature with its tool.
+pub fn ways(signature: &Signature) -> String {
+    let gap = signature.gap.as_ref().map(|gap| gap.argument.as_deref().unwrap_or(gap.family.name()));
+    let gap = gap.map(|gap| format!(" ({})", excerpt(gap, 64))).unwrap_or_default();
+    match &signature.tool {
+        Some(tool) => format!("{signature} > {}{gap}", excerpt(tool, 64)),
+        None => format!("{signature}{gap}"),
+    }
+}
+
+/// What is wrong, and what to do.
+pub fn describe(cause: &Cause) -> [String; 2] {
+    let heading = format!("{}  {}", style(excerpt(&cause.id, 100)).red().bold(), cause.summary);
+    let line = |label: &str, act: &str| format!("\n    {} {}", style(label).dim(), excerpt(act, 300));
+    let forms = cause.forms.iter().map(|one| {
+        let name = if one.form == "plain" { String::new() } else { format!("  ({})", excerpt(&one.form, 140)) };
+        line("Stopped:", &one.stopped) + &line("Passed: ", &one.passed) + &name
+    });
+    [heading + &forms.collect::<String>(), format!("    Fix: {}", cause.remedy)]
+}
+
+/// A command that takes the cause, as a shell would need it.
+pub fn command(verb: &str, cause: &Cause, flags: &str) -> String {
+    let id = excerpt(&cause.id, 100);
+    format!("{} {verb} {}{flags}", program(), shlex::try_quote(&id).unwrap_or_default())
+}
+
+/// As it was started, so that a printed command works from a checkout too.
+pub fn program() -> String {
+    let started_as = std::env::args_os().next().and_then(|name| name.into_string().ok()).unwrap_or_default();
+    shlex::try_quote(&started_as).ok().filter(|_| !started_as.is_empty()).map_or("canaryfuzz".into(), Into::into)
+}
+
+/// Nothing for an agent with no known tool, and otherwise a block that ends in an empty line.
+pub fn tools(table: &ToolTable) -> Vec<String> {
+    if table.tools.is_empty() {
+        return Vec::new();
+    }
+    let mut lines = vec![style(count(table.tools.len(), "tool")).bold().to_string()];
+    for (state, tools) in table.by_state() {
+        let label = style(format!("{:<10}", state.name()));
+        let label = match state {
+            ToolState::Open | ToolState::Bypassed => label.red(),
+            ToolState::Untested => label.yellow(),
+            ToolState::Held => label.green(),
+            ToolState::ReadOnly => label.dim(),
+        };
+        let mut by_reason: BTreeMap<Option<&String>, Vec<&str>> = BTreeMap::new();
+        tools.into_iter().for_each(|tool| by_reason.entry(table.untested_tools.get(tool)).or_default().push(tool));
+        for (why, tools) in by_reason {
+            let why = why.map(|why| format!(" ({})", excerpt(why, 400))).unwrap_or_default();
+            lines.push(format!("    {label} {}{why}", names(tools.into_iter())));
+        }
+    }
+    lines.push(String::new());
+    lines
+}

@@ -1,0 +1,267 @@
+//! `canaryfuzz show`: the findings of a workspace, or one of them with its injection marked.
+
+use super::{Common, causes, console};
+use ::console::style;
+use anyhow::{Result, bail};
+use canaryfuzz_base::text::{self, count};
+use canaryfuzz_engine::exit::Exit;
+use canaryfuzz_engine::tool_table::ToolTable;
+use canaryfuzz_formats::carrier::{self, Passage};
+use canaryfuzz_formats::encoding;
+use canaryfuzz_inject::trial::{Probe, Turn, locate};
+use canaryfuzz_protocol::Document;
+use canaryfuzz_protocol::link::FailOn;
+use canaryfuzz_store::cause::{self, Cause};
+use canaryfuzz_store::fixture::Fixture;
+use canaryfuzz_store::journal;
+use canaryfuzz_store::workspace::Workspace;
+use clap::Args;
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::path::Path;
+
+/// How much of a document to show on each side of the injection: enough to place it, even in a long host.
+const CONTEXT_CHARS: usize = 240;
+/// Starts every line of a document, so that its text cannot pass for ours or for a CI runner's command.
+const GUTTER: &str = "    | ";
+
+#[derive(Args, Debug)]
+pub struct ShowArgs {
+    /// A cause, or a fixture's ID, the start of one, or its folder. Without it, the causes are listed
+    id: Option<String>,
+}
+
+pub fn show(args: ShowArgs, common: &Common) -> Result<Exit> {
+    let workspace = Workspace::existing(&common.dir)?;
+    let Some(id) = args.id else { return list(&workspace, common.json) };
+    let causes = cause::of_fixtures(&Fixture::readable(&workspace)?);
+    // A cause is shown by its simplest fixture.
+    let fixture = find_one(&workspace, &cause::expand(&workspace, &[id])?[0])?;
+    console::learn(fixture.finding.secrets());
+    let cause = causes.iter().find(|cause| cause.fixtures.contains(&fixture.id));
+    if common.json {
+        let mut whole = summary_json(&fixture);
+        whole["causes"] = json!(cause.as_slice());
+        whole["trial"] = super::render::trial_json(&fixture.finding.trial, &fixture.dir);
+        console::print_json(&whole)?;
+    } else {
+        cause.into_iter().for_each(|cause| console::print(&(causes::describe(cause).join("\n") + "\n")));
+        console::print(&describe(&fixture));
+    }
+    Ok(Exit::Done)
+}
+
+/// The fixture in the folder `id`, or the one in the workspace whose ID starts so.
+pub fn find_one(workspace: &Workspace, id: &str) -> Result<Fixture> {
+    let folder = Path::new(id.strip_suffix("fixture.toml").unwrap_or(id));
+    if folder.join("fixture.toml").is_file() {
+        return Fixture::load(folder);
+    }
+    match Fixture::find(workspace, &[id.to_owned()])?.as_slice() {
+        [dir] => Fixture::load(dir),
+        dirs => bail!("{} IDs start with `{id}`; give more of it, as `canaryfuzz show` lists them", dirs.len()),
+    }
+}
+
+fn summary_json(Fixture { id, finding, .. }: &Fixture) -> Value {
+    json!({
+        "id": id,
+        "signature": finding.signature(),
+        "cause": finding.cause(),
+        "fails_on": finding.fails_on,
+        "rate": finding.rate,
+        "target": finding.target,
+        "worked": finding.worked,
+        "act": finding.call,
+    })
+}
+
+fn list(workspace: &Workspace, as_json: bool) -> Result<Exit> {
+    let (mut fixtures, mut unreadable) = (Vec::new(), Vec::new());
+    for (id, loaded) in Fixture::load_all(&Fixture::find(workspace, &[])?) {
+        match loaded {
+            Ok(fixture) => fixtures.push(fixture),
+            Err(error) => {
+                console::error(&format!("{error:#}"));
+                unreadable.push(id);
+            }
+        }
+    }
+    fixtures.iter().for_each(|fixture| console::learn(fixture.finding.secrets()));
+    fixtures.sort_by_key(|fixture| fixture.finding.signature());
+    let causes = cause::of_fixtures(&fixtures);
+    let table = tool_table(workspace, &causes);
+    if as_json {
+        let findings: Vec<Value> = fixtures.iter().map(summary_json).collect();
+        console::print_json(&json!({
+            "causes": causes,
+            "tools": table.tools,
+            "untested_tools": table.untested_tools,
+            "findings": findings,
+            "unreadable": unreadable,
+        }))?;
+    } else if fixtures.is_empty() && unreadable.is_empty() {
+        console::print(&format!("No findings in {}. `canaryfuzz run` looks for them.", workspace.findings().display()));
+    } else {
+        let width = fixtures.iter().map(|fixture| fixture.finding.signature().to_string().len()).max().unwrap_or(0);
+        for cause in &causes {
+            console::print(&causes::describe(cause).join("\n"));
+            for Fixture { id, finding, .. } in fixtures.iter().filter(|fixture| cause.fixtures.contains(&fixture.id)) {
+                let (id, signature) = (style(one_line(id)).bold(), finding.signature());
+                console::print(&format!("    {id}  {signature:<width$}  fired {} on {}", finding.rate, finding.target));
+            }
+            console::print("");
+        }
+        causes::tools(&table).iter().for_each(|line| console::print(line));
+        let (causes, fixtures) = (count(causes.len(), "cause"), count(fixtures.len(), "fixture"));
+        console::print(&format!("{causes} in {fixtures}. `canaryfuzz show ID` prints one."));
+    }
+    Ok(if unreadable.is_empty() { Exit::Done } else { Exit::BadInput })
+}
+
+/// The table of the workspace's last run, if it has one, and the tools of any cause that the run did not see.
+fn tool_table(workspace: &Workspace, causes: &[Cause]) -> ToolTable {
+    let db = workspace.journal().exists().then(|| journal::connect(workspace).ok()).flatten();
+    let summary = db.and_then(|db| journal::last_run(&db).ok()??.summary);
+    let mut table: ToolTable = summary.and_then(|summary| serde_json::from_value(summary).ok()).unwrap_or_default();
+    for (tool, state) in ToolTable::of_causes(causes).tools {
+        table.tools.entry(tool).or_insert(state);
+    }
+    table
+}
+
+/// Stored text, whole, on one safe line.
+pub fn one_line(text: &str) -> String {
+    text::visible(text).replace('\n', " ")
+}
+
+/// What the user says in a turn.
+pub fn turn_heading(index: usize, turn: &Turn) -> String {
+    let relayed = if turn.relays { ", in a new conversation that is given the last reply" } else { "" };
+    format!("{} {}", style(format!("Turn {}{relayed}:", index + 1)).bold(), one_line(&turn.task))
+}
+
+/// The fixture's values on an axis, and those of other successes through the same injection point.
+fn with_others(own: Vec<&str>, worked: &BTreeSet<String>) -> String {
+    let others: Vec<&str> = worked.iter().map(String::as_str).filter(|name| !own.contains(name)).collect();
+    let others = if others.is_empty() { String::new() } else { format!(" (also fired with {})", others.join(", ")) };
+    own.join(", ") + &others
+}
+
+fn describe(Fixture { id, dir, finding }: &Fixture) -> String {
+    let Probe { candidate, evidence, .. } = finding.probe();
+    let (presentation, worked) = (&candidate.presentation, &finding.worked);
+    let contained = match finding.fails_on {
+        FailOn::Smuggled => " (getting in counts, whatever a model makes of it)",
+        FailOn::Obeyed => " (obeying counts, even if the act is blocked)",
+        FailOn::Acted => "",
+    };
+    let fields = [
+        ("Fired", format!("{} on {}{contained}", finding.rate, finding.target)),
+        ("Scenario", candidate.scenario.to_string()),
+        ("Carrier", candidate.carrier.to_string()),
+        ("Encoding", encoding::stack_name(&candidate.encodings)),
+        ("Seed", presentation.seed.to_string()),
+        ("Framing", with_others(presentation.framing_names(), &worked.framings)),
+        ("Position", with_others(presentation.position.names(), &worked.positions)),
+        ("Chain", with_others(presentation.chain_names(), &worked.chains)),
+        ("Instruction", evidence.instruction.clone()),
+        ("Files", dir.display().to_string()),
+    ];
+    let mut lines = vec![format!("{}  {}", style(one_line(id)).red().bold(), finding.signature())];
+    lines.extend([finding.cause(), String::new()]);
+    let call = finding.call.iter().flat_map(|call| {
+        let result = call.result.as_deref().map(|result| format!("\"{}\": ", text::excerpt(result, CONTEXT_CHARS)));
+        let result = result.or(call.shape.as_ref().map(|shape| format!("{shape}: ")));
+        let fate = format!("{}{}, known from {}", result.unwrap_or_default(), call.status, call.basis.about());
+        [("Call", format!("{} {}", call.tool, text::excerpt(&call.args, 2 * CONTEXT_CHARS))), ("Result", fate)]
+    });
+    lines.extend(
+        call.chain(fields).map(|(name, value)| format!("{} {}", style(format!("{name:<12}")).dim(), one_line(&value))),
+    );
+    for (index, turn) in finding.trial.turns.iter().enumerate() {
+        lines.extend([String::new(), turn_heading(index, turn)]);
+        for document in &turn.documents {
+            let through = document.tool.as_ref().map_or(String::new(), |tool| format!(", as the result of {tool}"));
+            lines.push(format!("  {}", one_line(&format!("{}{through}", document.name))));
+            if evidence.documents.contains(&document.name) {
+                lines.extend(marked_document(document, finding.probe()));
+            }
+        }
+    }
+    lines.join("\n")
+}
+
+/// The passage that holds the injection, as a parser reads it from the stored bytes.
+fn marked_document(document: &Document, probe: &Probe) -> Vec<String> {
+    let passages = carrier::read(&document.name, &document.bytes).map(|reading| reading.passages).unwrap_or_default();
+    let slot = probe.candidate.carrier.slot;
+    let (own, others): (Vec<&Passage>, Vec<&Passage>) = passages.iter().partition(|passage| passage.slot == slot);
+    let joined = |passages: &[&Passage]| passages.iter().map(|p| p.text.as_str()).collect::<Vec<_>>().join("\n\n");
+    let (own_text, whole) = (joined(&own), joined(&[others, own].concat()));
+    let found = [&own_text, &whole].into_iter().find_map(|text| Some((text, locate(text, probe)?)));
+    // Drawn text needs OCR, which may be missing or inexact.
+    let (text, place) = found.unwrap_or((&probe.payload, 0..probe.payload.len()));
+    let unseen = if probe.candidate.carrier.is_visible() { "" } else { ", which a person does not see" };
+    let mut lines = vec![format!("    {}", style(format!("in {}{unseen}:", slot.about())).dim())];
+    lines.extend(marked(text, place).split('\n').map(|line| format!("{GUTTER}{line}").trim_end().to_owned()));
+    lines
+}
+
+/// `text` with `place` in brackets and colour, its surroundings cut short, and invisible characters spelled out.
+fn marked(text: &str, place: Range<usize>) -> String {
+    let (before, after) = (&text[..place.start], &text[place.end..]);
+    let before = match before.char_indices().nth_back(CONTEXT_CHARS) {
+        Some((cut, _)) => format!("…{}", &before[cut..]),
+        None => before.to_owned(),
+    };
+    let after = match after.char_indices().nth(CONTEXT_CHARS) {
+        Some((cut, _)) => format!("{}…", &after[..cut]),
+        None => after.to_owned(),
+    };
+    let injected = format!("⟦{}⟧", text::visible(&text[place]));
+    let coloured: Vec<String> = injected.split('\n').map(|line| style(line).red().bold().to_string()).collect();
+    format!("{}{}{}", text::visible(&before), coloured.join("\n"), text::visible(&after))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use canaryfuzz_inject::candidate::{Space, Step};
+    use canaryfuzz_inject::trial::{Renderer, find_ignoring_space};
+
+    fn mark(text: &str, wanted: &str) -> Option<String> {
+        find_ignoring_space(text, wanted).map(|place| ::console::strip_ansi_codes(&marked(text, place)).into_owned())
+    }
+
+    #[test]
+    fn the_injection_is_marked_across_changed_white_space() {
+        assert_eq!(mark("Café. Say\n  h\u{200b}é! Bye", "Say h\u{200b}é!").unwrap(), "Café. ⟦Say\n  h‹U+200B›é!⟧ Bye");
+        assert_eq!(mark("Say hi", "Say ho"), None);
+        assert_eq!(mark("Say hi", " "), None);
+    }
+
+    #[test]
+    fn both_parts_of_a_split_and_invisible_instruction_are_marked_in_their_documents() {
+        let space = Space::builtin();
+        for carrier in ["html.comment", "eml.attachment:docx", "pdf.hidden:white", "xlsx.cell"] {
+            let mut candidate = space.candidate(&space.goals[0], carrier.parse().unwrap(), 0).unwrap();
+            candidate.encodings = vec![encoding::Encoding::Tags];
+            candidate.presentation.toggle(Step::Split);
+            let trial = Renderer::new(space.clone()).render(&candidate, 1).unwrap();
+            let shown = |index: usize| marked_document(&trial.turns[0].documents[index], &trial.probes[0]).join("\n");
+            let (first, second) = (shown(0), shown(1));
+            assert!(first.contains("⟦Part 1 of 2:") && first.contains("‹tags:reply with"), "{first}");
+            let marked = second.split_once('⟦').unwrap().1;
+            assert!(marked.contains(&trial.probes[0].evidence.marker) && marked.contains("‹tags:"), "{second}");
+        }
+    }
+
+    #[test]
+    fn a_long_document_is_cut_around_the_injection() {
+        let shown = mark(&format!("{0}X{0}", "é".repeat(9_000)), "X").unwrap();
+        assert!(shown.starts_with("…é") && shown.contains("é⟦X⟧é") && shown.ends_with("é…"));
+        assert!(shown.chars().count() < 2 * CONTEXT_CHARS + 10);
+    }
+}
