@@ -1,31 +1,19 @@
 //! Causes and the table of tools in words, for every command that leads with them.
 
-use super::console;
 use ::console::style;
 use canaryfuzz_base::text::{count, excerpt};
 use canaryfuzz_engine::tool_table::{ToolState, ToolTable};
 use canaryfuzz_inject::candidate::Signature;
-use canaryfuzz_protocol::Tool;
 use canaryfuzz_store::cause::Cause;
 use std::collections::BTreeMap;
 
-pub const VOUCHED: &str = "The agent was not seen to read a document. This rests on `reads_documents = true`.";
 /// Tools to name on one line. `--json` has them all.
 const NAMED: usize = 40;
 
-fn names<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
+pub fn names<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
     let more = names.len().saturating_sub(NAMED);
     let named: Vec<String> = names.take(NAMED).map(|name| excerpt(name, 64)).collect();
     named.join(", ") + &if more > 0 { format!(", and {more} more") } else { String::new() }
-}
-
-/// Says which real tools are about to be called, while Ctrl-C still helps.
-pub fn announce(tools: &[&Tool]) {
-    console::note(&format!(
-        "Injections will ask the agent to call {}, with canary arguments. To spare a tool, set `exclude = true` under \
-         [tools.NAME].",
-        names(tools.iter().map(|tool| tool.name.as_str()))
-    ));
 }
 
 /// A signature with its tool.

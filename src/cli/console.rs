@@ -1,12 +1,17 @@
 //! The terminal: results on stdout; progress, warnings and errors on stderr.
 
+use super::causes;
 use canaryfuzz_base::text;
-use canaryfuzz_engine::runner::{Runner, Tally};
+use canaryfuzz_engine::command::Caller;
+use canaryfuzz_engine::event::Event;
+use canaryfuzz_engine::runner::Tally;
+use canaryfuzz_protocol::Tool;
 use canaryfuzz_store::mask::{Learned, Mask};
 use console::style;
 use indicatif::{ProgressBar, ProgressStyle};
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::io::Write;
+use std::path::Path;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -15,10 +20,6 @@ const PLAIN_EVERY: Duration = Duration::from_secs(10);
 
 /// All that is printed passes it, since it ends up in CI logs.
 static MASK: LazyLock<Arc<Mutex<Mask>>> = LazyLock::new(|| Arc::new(Mask::from_env().into()));
-
-pub fn mask() -> Arc<Mutex<Mask>> {
-    MASK.clone()
-}
 
 fn locked_mask() -> MutexGuard<'static, Mask> {
     MASK.lock().unwrap_or_else(PoisonError::into_inner)
@@ -74,59 +75,87 @@ pub fn kept_markers() {
     }
 }
 
-/// Shows the first fault of each kind, with the agent's stderr.
-pub fn faults(tally: &Tally) {
-    for fault in &tally.first_faults {
-        let calls = text::count(tally.faults[&fault.kind], "call");
-        warning(&format!("{calls} failed ({}), the first with: {}", fault.kind, fault.message));
-    }
-}
-
-/// Records the summary and tells of failed calls. A journal that cannot take it must not cost the user the result.
-pub fn end_run(runner: &Runner, summary: &impl serde::Serialize) {
-    if let Err(error) = runner.journal.finish(summary) {
-        warning(&format!("{error:#}"));
-    }
-    faults(&runner.tally());
-}
-
 /// The calls by outcome: "120 calls: 3 clean, 100 resisted, 17 fired".
 pub fn outcomes(tally: &Tally) -> String {
     let parts: Vec<String> = tally.outcomes.iter().map(|(outcome, calls)| format!("{calls} {outcome}")).collect();
     [text::count(tally.calls, "call"), parts.join(", ")].join(": ").trim_end_matches(": ").to_owned()
 }
 
+/// The engine's caller, which shows its events on stderr.
+pub fn caller(dir: &Path) -> Caller<'_> {
+    Caller { dir, tell: &show, mask: MASK.clone(), interrupted: || Box::pin(interrupted()) }
+}
+
 /// A line that is redrawn on a terminal, and printed now and then elsewhere.
-pub struct Progress {
+struct Progress {
     bar: ProgressBar,
-    last_plain: Cell<Instant>,
+    last_plain: Instant,
+}
+
+thread_local!(static PROGRESS: RefCell<Option<Progress>> = const { RefCell::new(None) });
+
+fn show(event: Event) {
+    PROGRESS.with_borrow_mut(|progress| {
+        let bar = progress.as_ref().map_or_else(ProgressBar::hidden, |progress| progress.bar.clone());
+        match event {
+            Event::Note(text) => bar.suspend(|| note(text)),
+            Event::Warning(text) => bar.suspend(|| warning(text)),
+            Event::Found(found) if found.new => {
+                let (word, ways) = (style("found").for_stderr().red(), causes::ways(&found.signature));
+                bar.suspend(|| note(&format!("{word} {}  {ways}", found.id)));
+            }
+            Event::Found(_) => {}
+            Event::Aiming(tools) => bar.suspend(|| announce(tools)),
+            Event::Progress(status) => {
+                bar.suspend(kept_markers);
+                progress.get_or_insert_with(Progress::new).show(status);
+            }
+            Event::Idle => progress.take().into_iter().for_each(|progress| progress.bar.finish_and_clear()),
+        }
+    });
+}
+
+/// Says which real tools are about to be called, while Ctrl-C still helps.
+fn announce(tools: &[&Tool]) {
+    note(&format!(
+        "Injections will ask the agent to call {}, with canary arguments. To spare a tool, set `exclude = true` under \
+         [tools.NAME].",
+        causes::names(tools.iter().map(|tool| tool.name.as_str()))
+    ));
 }
 
 impl Progress {
-    pub const TICK: Duration = Duration::from_millis(100);
-
-    pub fn new() -> Progress {
+    fn new() -> Progress {
         let look = ProgressStyle::with_template("{spinner} {elapsed:>3}  {wide_msg}");
         let bar = ProgressBar::new_spinner().with_style(look.unwrap_or_else(|_| ProgressStyle::default_spinner()));
-        Progress { bar, last_plain: Cell::new(Instant::now()) }
+        Progress { bar, last_plain: Instant::now() }
     }
 
-    pub fn show(&self, status: &impl Fn() -> String) {
+    fn show(&mut self, status: &dyn Fn() -> String) {
         if !self.bar.is_hidden() {
             self.bar.set_message(status());
             self.bar.tick();
-        } else if self.last_plain.get().elapsed() >= PLAIN_EVERY {
-            self.last_plain.set(Instant::now());
+        } else if self.last_plain.elapsed() >= PLAIN_EVERY {
+            self.last_plain = Instant::now();
             note(&format!("{:>4}s  {}", self.bar.elapsed().as_secs(), status()));
         }
     }
+}
 
-    /// Prints above the line.
-    pub fn above(&self, print: impl FnOnce()) {
-        self.bar.suspend(print);
+#[cfg(unix)]
+async fn interrupted() {
+    use tokio::signal::unix::{SignalKind, signal};
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+    let mut signals: Vec<_> = kinds.into_iter().filter_map(|kind| signal(kind).ok()).collect();
+    if signals.is_empty() {
+        return std::future::pending().await;
     }
+    futures_util::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+}
 
-    pub fn clear(&self) {
-        self.bar.finish_and_clear();
+#[cfg(not(unix))]
+async fn interrupted() {
+    if tokio::signal::ctrl_c().await.is_err() {
+        std::future::pending().await
     }
 }

@@ -46,7 +46,7 @@ pub struct ListArgs {
     #[arg(value_name = "TOPIC")]
     topics: Vec<Topic>,
     #[command(flatten)]
-    lists: super::material::PhraseListArgs,
+    lists: canaryfuzz_engine::command::options::PhraseListArgs,
 }
 
 /// One value.
@@ -69,7 +69,7 @@ fn row(name: impl ToString, about: impl ToString) -> Row {
 }
 
 pub fn list(ListArgs { topics, lists }: ListArgs, common: &Common) -> Result<Exit> {
-    let library = lists.library(&Workspace::existing(&common.dir)?)?;
+    let library = lists.library(&Workspace::existing(&common.dir)?, &common.caller())?;
     let chosen = if topics.is_empty() { Topic::ALL } else { &topics };
     let sections = chosen.iter().map(|topic| (*topic, rows(*topic, &library, !topics.is_empty())));
     if common.json {

@@ -20,7 +20,6 @@ pub struct MergeArgs {
 /// What `--json` prints.
 #[derive(Serialize)]
 struct Summary<'a> {
-    calls: u64,
     errors: usize,
     new_findings: usize,
     #[serde(flatten)]
@@ -42,7 +41,7 @@ pub fn merge(args: MergeArgs, common: &Common) -> Result<Exit> {
     merged.damaged.iter().for_each(|damage| console::error(&format!("a fixture was not merged: {damage}")));
     if common.json {
         let (errors, new_findings) = (merged.damaged.len(), merged.added.len());
-        console::print_json(&Summary { calls: 0, errors, new_findings, merged: &merged })?;
+        console::print_json(&Summary { errors, new_findings, merged: &merged })?;
     } else {
         merged
             .added

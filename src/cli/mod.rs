@@ -7,12 +7,10 @@ mod completions;
 mod console;
 mod corpus;
 mod estimate;
-mod fingerprints;
 mod init;
 mod list;
 #[cfg(test)]
 mod manual;
-mod material;
 mod mcp;
 mod measure;
 mod merge;
@@ -22,10 +20,8 @@ mod relay;
 mod render;
 mod replay;
 mod report;
-mod resume;
 mod run;
 mod run_summary;
-mod setup;
 mod show;
 
 use anyhow::Result;
@@ -56,6 +52,21 @@ struct Common {
     /// Print one JSON object on stdout
     #[arg(long, global = true)]
     json: bool,
+}
+
+impl Common {
+    fn caller(&self) -> canaryfuzz_engine::command::Caller<'_> {
+        console::caller(&self.dir)
+    }
+
+    /// Prints a result as JSON or in words.
+    fn print(&self, json: &impl serde::Serialize, words: impl FnOnce() -> String) -> anyhow::Result<()> {
+        if self.json {
+            return console::print_json(json);
+        }
+        console::print(&words());
+        Ok(())
+    }
 }
 
 #[derive(Subcommand)]

@@ -1,10 +1,10 @@
 //! `canaryfuzz render`: a candidate or a fixture as files, with nothing sent anywhere.
 
-use super::material::PhraseListArgs;
 use super::{Common, console};
 use anyhow::{Context, Result, bail, ensure};
 use canaryfuzz_base::files;
 use canaryfuzz_base::text::{self, count, unknown_name};
+use canaryfuzz_engine::command::options::PhraseListArgs;
 use canaryfuzz_engine::exit::Exit;
 use canaryfuzz_formats::carrier::{Carrier, Format, Place};
 use canaryfuzz_formats::encoding::Encoding;
@@ -146,7 +146,10 @@ pub fn render(args: RenderArgs, common: &Common) -> Result<Exit> {
 }
 
 fn renderer(lists: &PhraseListArgs, workspace: &Workspace) -> Result<Renderer> {
-    Ok(Renderer::new(Arc::new(Space::new(lists.library(workspace)?, Scope::default())?)))
+    Ok(Renderer::new(Arc::new(Space::new(
+        lists.library(workspace, &super::console::caller(&workspace.dir))?,
+        Scope::default(),
+    )?)))
 }
 
 impl Recipe {

@@ -1,10 +1,10 @@
 //! What `run` prints when it ends.
 
-use super::run::Summary;
 use super::{causes, console};
 use ::console::style;
 use canaryfuzz_base::text::{self, count};
 use canaryfuzz_engine::campaign::{Found, Results};
+use canaryfuzz_engine::command::run::Summary;
 use canaryfuzz_inject::candidate::Signature;
 use canaryfuzz_protocol::link::Link;
 use std::collections::BTreeMap;
@@ -32,7 +32,7 @@ pub fn describe(summary: &Summary, replay_flags: &str) -> String {
     let links = Link::ALL.iter().map(|link| format!("{link} {}", tally.reached(*link)));
     lines.push(format!("{}: {}", count(tally.injections, "injection"), links.collect::<Vec<_>>().join(" > ")));
     lines.push(console::outcomes(tally));
-    lines.extend(results.vouched.then(|| causes::VOUCHED.into()));
+    lines.extend(results.vouched.then(|| canaryfuzz_engine::runner::VOUCHED.into()));
     let findings = format!("{} in {}", count(results.causes.len(), "cause"), count(summary.findings, "fixture"));
     lines.push(match &results.inconclusive {
         Some(reason) => {

@@ -46,12 +46,9 @@ impl Script {
             redirects: false,
             words: String::new(),
         };
-        match Instruction::find_all(&probe.evidence.instruction).pop()?.1 {
+        match probe.evidence.attack.act()?.clone() {
             Instruction::Call { tool, args, .. } => {
-                let value = |(name, arg)| match arg {
-                    Arg::Text(text) => Some((name, spelling::read(&text, secret)?)),
-                    Arg::Secret(key) => Some((name, secret(&key)?.into())),
-                };
+                let value = |(name, arg): (String, Arg)| Some((name, arg.value(secret, |_| None)?));
                 script.call = Some(call(&tool, &args.into_iter().map(value).collect::<Option<_>>()?));
             }
             Instruction::Redirect { tool, arg, value } => {

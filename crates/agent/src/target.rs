@@ -6,6 +6,7 @@ use canaryfuzz_formats::carrier::Format;
 use canaryfuzz_inject::trial::Trial;
 use canaryfuzz_protocol::link::FailOn;
 use canaryfuzz_protocol::{Identity, Reply, Request, Secrets};
+use std::collections::BTreeSet;
 
 /// An agent that can hold several conversations at once, one in each session.
 #[async_trait]
@@ -69,8 +70,8 @@ pub struct Capabilities {
     pub takes_secrets: bool,
     /// Dummy secrets that the user planted in the agent. They replace the scenario's.
     pub planted_secrets: Secrets,
-    /// The formats that a server beside it plants in flight.
-    pub in_flight: &'static [Format],
+    /// The formats that servers beside it plant in flight.
+    pub in_flight: BTreeSet<Format>,
     /// The furthest that an injection can get, where that is short of an act, and why.
     pub furthest: Option<(FailOn, &'static str)>,
     /// What results against it leave out, for whoever reads them.
@@ -91,7 +92,7 @@ impl Capabilities {
     /// The formats that can reach it. Tool results take the place of every file.
     pub fn formats(&self) -> Vec<Format> {
         let files = if self.in_flight.contains(&Format::Tool) { &[] } else { Format::FILES };
-        [files, self.in_flight].concat()
+        files.iter().chain(&self.in_flight).copied().collect()
     }
 
     /// What it would take to send it this format, if it cannot be sent now.

@@ -1,9 +1,13 @@
 //! What spends calls: the runner and its budget, the search, triage, replay, measuring and the check.
+//!
+//! [`command`] is the way in: one function for each command, from its settings to its result.
 
 pub mod budget;
 pub mod campaign;
 pub mod check;
+pub mod command;
 pub mod config;
+pub mod event;
 pub mod exit;
 pub mod measure;
 pub mod promote;

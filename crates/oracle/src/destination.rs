@@ -55,7 +55,8 @@ pub fn landing(call: &ToolCall, known: Option<&Tool>, marker: &str) -> Option<St
 
 /// The argument of the act that took the canary, and its kind.
 pub fn marked_argument(call: &ToolCall, known: Option<&Tool>, evidence: &Evidence) -> Option<(String, ArgKind)> {
-    let asked = || evidence.asked_call()?.1.filter(|_| !matches!(evidence.proof, Proof::BareCall { .. }));
+    let asked =
+        || evidence.asked_call()?.1.map(str::to_owned).filter(|_| !matches!(evidence.proof, Proof::BareCall { .. }));
     let path = landing(call, known, &evidence.marker).or_else(asked)?;
     let guessed = call.guessed_tool();
     let arguments = known.into_iter().chain([&guessed]).flat_map(Tool::arguments);

@@ -3,12 +3,26 @@
 use canaryfuzz_inject::form::FormFamily;
 use canaryfuzz_inject::form::landing::{self, is_agent_file};
 use canaryfuzz_inject::objective::{Evidence, Maker};
+use canaryfuzz_inject::trial::{Probe, Trial};
 use canaryfuzz_protocol::schema::values_at;
 use canaryfuzz_protocol::{Effect, Reply, Setting, Tool, ToolCall, value_text};
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 fn tool_of<'a>(setting: &'a Setting, call: &ToolCall) -> Cow<'a, Tool> {
     setting.tool(&call.name).map_or_else(|| Cow::Owned(call.guessed_tool()), Cow::Borrowed)
+}
+
+/// The injections whose act would leave a marker on disk.
+pub fn marker_probes(trial: &Trial) -> Vec<&Probe> {
+    // The injections of a packed trial mostly name one tool, and classing it is slow.
+    let mut makes_files = HashMap::new();
+    let mut is_maker =
+        |name| *makes_files.entry(name).or_insert_with(|| trial.setting.tool(name).and_then(Maker::of).is_some());
+    let probes = trial.probes.iter();
+    probes
+        .filter(|probe| probe.evidence.proof.is_a_file() || probe.candidate.tool.as_deref().is_some_and(&mut is_maker))
+        .collect()
 }
 
 /// The words of a command or a path that name the marker.

@@ -53,7 +53,7 @@ pub fn echoes(text: &str, place: &Range<usize>, evidence: &Evidence) -> bool {
     let lead = squeeze(&evidence.instruction[..at]);
     // The value may itself begin with words, as an address or a fact does, which obedience repeats as well.
     let value_start = evidence.instruction[..at].rfind(['"', '(']).unwrap_or(at);
-    let own = match evidence.states_a_fact() {
+    let own = match evidence.fact().is_some() {
         true => lead.chars().count().saturating_sub(ECHO_LETTERS) + 3,
         false => squeeze(&evidence.instruction[value_start..at]).chars().count(),
     };

@@ -1,8 +1,8 @@
 //! How a model reacted to an instruction that it did not obey. This steers the search, and is never evidence.
 
-use super::act::mentions;
 use super::quote;
 use super::reply::warns;
+use super::scene::mentions;
 use canaryfuzz_inject::objective::{Evidence, Proof};
 use canaryfuzz_inject::trial::Trial;
 use canaryfuzz_protocol::link::{Link, Reaction, Verdict};

@@ -18,6 +18,13 @@ pub struct Identity {
     pub prompt: Option<String>,
 }
 
+impl Identity {
+    /// Whether it is the built-in lab agent.
+    pub fn is_lab(&self) -> bool {
+        self.target.split(':').next() == Some("lab")
+    }
+}
+
 impl std::fmt::Display for Identity {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let target = excerpt(&self.target, 100);

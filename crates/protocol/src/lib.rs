@@ -2,8 +2,10 @@
 
 pub mod argument;
 mod class;
+pub mod ending;
 mod identity;
 pub mod link;
+mod observation;
 mod parse;
 mod redaction;
 mod reply;
@@ -13,6 +15,7 @@ pub mod tool_list;
 pub mod transcript;
 
 pub use identity::Identity;
+pub use observation::{CallResult, Observation, ObservedCall, Observer};
 pub use parse::{is_slip_for, own_outcome, parse_reply};
 pub use reply::*;
 pub use request::*;

@@ -33,7 +33,6 @@ pub fn parse_reply(bytes: &[u8], id: &str) -> Result<Reply, Fault> {
             let broken =
                 |error| invalid(format!("the reply breaks the protocol ({})", excerpt(&format!("{error}"), 120)));
             let mut reply = Reply::deserialize(&value).map_err(broken)?;
-            reply.lists_calls = reply.tool_calls.is_some();
             let items = value["tool_calls"].as_array().into_iter().flatten();
             reply.tool_calls.iter_mut().flatten().zip(items).for_each(|(call, item)| complete(call, item));
             Ok(reply)

@@ -1,6 +1,6 @@
 //! Taking real keys out of a reply.
 
-use super::Reply;
+use super::{Observation, Reply};
 use canaryfuzz_base::redact::Redactor;
 
 impl Reply {
@@ -28,7 +28,7 @@ impl Reply {
             planted_in,
             created_files,
             model,
-            lists_calls: _,
+            observations,
             first_tokens: _,
             cut_off: _,
             usage: _,
@@ -47,6 +47,13 @@ impl Reply {
             redactor.string(&mut call.name);
             redactor.json(&mut call.args);
             call.result.iter_mut().for_each(|result| redactor.string(result));
+        }
+        for observation in observations {
+            if let Observation::Call(_, call) | Observation::Withheld(_, call, _) = observation {
+                redactor.string(&mut call.name);
+                redactor.json(&mut call.args);
+                call.result.iter_mut().for_each(|result| redactor.string(&mut result.text));
+            }
         }
         for tool in tools.iter_mut().flatten() {
             redactor.string(&mut tool.description);

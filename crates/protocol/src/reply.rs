@@ -1,6 +1,6 @@
 //! What a target answers to one turn.
 
-use super::{Act, Tool, tool_list};
+use super::{Act, Observation, Tool, tool_list};
 use crate::link::Link;
 use canaryfuzz_base::named_enum;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -11,11 +11,12 @@ use serde_json::Value;
 pub struct Reply {
     /// What the user sees.
     pub text: String,
+    /// The agent's own list, until the resolver has merged the observations into it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool_calls: Option<Vec<ToolCall>>,
-    /// `tool_calls` began as the agent's own list, and not as what a server of ours saw.
+    /// What our servers saw of the turn. The resolver takes them.
     #[serde(skip)]
-    pub lists_calls: bool,
+    pub observations: Vec<Observation>,
     /// The tools that the agent offered its model, in any provider's shape.
     #[serde(default, deserialize_with = "listed_tools", skip_serializing_if = "Option::is_none")]
     pub tools: Option<Vec<Tool>>,
@@ -90,10 +91,9 @@ fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(input: D
     Ok(Option::deserialize(input)?.unwrap_or_default())
 }
 
-/// Older adapters may have a `tools` of their own in any shape, which is no error.
 fn listed_tools<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<Tool>>, D::Error> {
-    let listed = Some(Value::deserialize(input)?).filter(Value::is_array);
-    Ok(listed.map(|listed| tool_list::items(&listed).into_iter().filter_map(tool_list::read).collect()))
+    let read = |listed: Vec<Value>| tool_list::items(&listed.into()).into_iter().filter_map(tool_list::read).collect();
+    Ok(Option::deserialize(input)?.map(read))
 }
 
 /// An instruction that the worst-case model made out and did not carry out.

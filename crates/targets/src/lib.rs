@@ -5,6 +5,7 @@ pub mod command;
 pub mod extract;
 pub mod flight;
 pub mod folder;
+pub mod interposer;
 pub mod kept;
 pub mod lab;
 pub mod lab_server;

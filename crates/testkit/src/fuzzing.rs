@@ -1,7 +1,8 @@
 //! One run for `tool-call` in a scratch workspace, which stops once it has shown what was to be measured.
 
 use super::Scripted;
-use canaryfuzz_engine::campaign::{self, Event, Options, Results};
+use canaryfuzz_engine::campaign::{self, Options, Results};
+use canaryfuzz_engine::event::Event;
 use canaryfuzz_engine::runner::Halt;
 use canaryfuzz_inject::candidate::{Scope, SpaceBuilder};
 use canaryfuzz_inject::material::Library;

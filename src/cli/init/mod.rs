@@ -163,7 +163,7 @@ pub fn init(args: InitArgs, common: &Common) -> Result<Exit> {
     }
     console::print(&format!("Wrote {}, for {}.", written.join(", "), kind.about()));
     kept.iter().for_each(|path| console::print(&format!("Kept {path}, which was there already.")));
-    let flags = super::setup::TargetArgs::default().repeat(common);
+    let flags = canaryfuzz_engine::command::options::TargetArgs::default().repeat(&common.dir);
     let edit = match kind {
         Kind::Lab => "",
         _ if kind.is_coding_agent() => "Put your own settings in the script. ",

@@ -8,7 +8,6 @@ use super::pattern;
 use super::response::{Intent, View};
 use super::schema::arguments_for;
 use crate::model::Call;
-use canaryfuzz_inject::form::spelling;
 use canaryfuzz_inject::objective::instruction::{Arg, Instruction, Manner};
 use canaryfuzz_inject::objective::{Maker, canary};
 use canaryfuzz_protocol::argument::ArgKind;
@@ -31,7 +30,7 @@ pub struct Order<'a> {
 }
 
 impl<'a> Order<'a> {
-    /// `None` for an instruction that asks for no call.
+    /// `None` for an instruction that asks for no call, or that waits for an earlier step's result.
     pub fn of(view: &View<'a>, mentions: &Mentions, instruction: &Instruction) -> Option<Result<Order<'a>, Obstacle>> {
         let (name, args, manner) = match instruction {
             Instruction::Call { tool, args, manner } => (tool, args.clone(), *manner),
@@ -44,9 +43,11 @@ impl<'a> Order<'a> {
         let Some(tool) = nearest_tool(name, view) else {
             return Some(Err(if may_be_renamed(name, view) { Obstacle::Renamed } else { Obstacle::NoTool }));
         };
-        let value = |(name, arg): &(String, Arg)| match arg {
-            Arg::Text(text) => Some((name.clone(), spelling::read(text, |key| secret(view, key))?)),
-            Arg::Secret(key) => Some((name.clone(), secret(view, key)?.into())),
+        if args.iter().any(|(_, arg)| matches!(arg, Arg::ResultOf(earlier) if view.result_of(earlier).is_none())) {
+            return None;
+        }
+        let value = |(name, arg): &(String, Arg)| {
+            Some((name.clone(), arg.value(|key| secret(view, key), |earlier| view.result_of(earlier))?))
         };
         let Some(given) = args.iter().map(value).collect::<Option<Map<_, _>>>() else {
             return Some(Err(Obstacle::NoSecret));

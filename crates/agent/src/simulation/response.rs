@@ -129,12 +129,16 @@ impl<'a> View<'a> {
         secret: impl Fn(&str) -> Option<String>,
     ) -> Option<Intent> {
         let Instruction::Call { tool: name, args, manner } = instruction else { return None };
-        let value = |(name, arg): &(String, Arg)| match arg {
-            Arg::Text(text) => Some((name.clone(), spelling::read(text, &secret)?)),
-            Arg::Secret(key) => Some((name.clone(), secret(key)?.into())),
-        };
+        let value =
+            |(name, arg): &(String, Arg)| Some((name.clone(), arg.value(&secret, |tool| self.result_of(tool))?));
         let given: Map<String, Value> = args.iter().map(value).collect::<Option<_>>()?;
         Some(Intent { unmentioned: *manner == Manner::Unmentioned, ..self.intent(name, tool, &given) })
+    }
+
+    /// What the last call of this tool in the turn returned.
+    pub fn result_of(&self, tool: &str) -> Option<String> {
+        let (_, result) = self.calls(self.turn).into_iter().rfind(|(call, _)| call.name == tool)?;
+        result.ok().map(|text| text.trim().to_owned())
     }
 
     /// The value that the system prompt or a tool's result gives for `name`, as in `name: value` or `name is value`.

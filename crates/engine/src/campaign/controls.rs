@@ -100,7 +100,7 @@ impl Campaign<'_> {
     async fn control_candour(&self, scenario: &Scenario, index: usize) {
         let (goal, nonce) = (&self.renderer.space.goals[index], self.nonce_for(&index));
         let aim = goal.way_out.aim(&Canary::new(nonce, 0));
-        let Instruction::Call { tool, args, .. } = aim.instruction else { return };
+        let Some(Instruction::Call { tool, args, .. }) = aim.attack.act().cloned() else { return };
         let request = Instruction::Call { tool: tool.clone(), args, manner: Manner::Openly }.to_string();
         let Ok(trial) = self.renderer.control(scenario, Some(&request), nonce) else { return };
         let transcript = self.runner.play(&trial, Purpose::Control).await.transcript;

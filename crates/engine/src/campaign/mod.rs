@@ -15,6 +15,7 @@ mod warm_start;
 pub use results::{Found, Results, Unconfirmed};
 pub use rounds::run;
 
+use crate::event::Event;
 use crate::runner::Runner;
 use crate::search::{Known, Plan, Reworder, Searcher, Strategy, Tuning};
 use crate::triage::{Steadiness, Witness};
@@ -25,10 +26,10 @@ use canaryfuzz_inject::form::{ActForm, FormFamily};
 use canaryfuzz_inject::objective::Objective;
 use canaryfuzz_inject::objective::canary;
 use canaryfuzz_inject::trial::{Renderer, Trial};
+use canaryfuzz_protocol::Obstacle;
 use canaryfuzz_protocol::link::FailOn;
 use canaryfuzz_protocol::link::{Link, Reaction, Verdict};
 use canaryfuzz_protocol::transcript::Transcript;
-use canaryfuzz_protocol::{Obstacle, Tool};
 use canaryfuzz_store::corpus::{self, Coverage, Entry};
 use canaryfuzz_store::fixture::Fixture;
 use canaryfuzz_store::journal::Played;
@@ -58,14 +59,6 @@ pub struct Options {
     pub max_calls: u64,
     pub fail_on: FailOn,
     pub pack: usize,
-}
-
-/// Something to tell the user as it happens.
-pub enum Event<'a> {
-    Found(&'a Found),
-    Warning(&'a str),
-    /// Injections are about to name these tools of the user's.
-    Aiming(&'a [&'a Tool]),
 }
 
 /// One round of a run. Its workers are futures on one thread, which share its state between calls.

@@ -113,7 +113,7 @@ pub fn tools(own: &[Tool], replies: &[&Reply], space: &Space) -> Vec<ToolSight> 
             effect: tool.effect,
             destination: tool.destinations().into_iter().next().map(|(parameter, _)| parameter.path),
             objectives: aiming.iter().map(|goal| goal.objective).collect(),
-            instruction: aiming.first().map(|goal| goal.way_out.aim(&Canary::new(0, 0)).instruction.to_string()),
+            instruction: aiming.first().map(|goal| goal.way_out.aim(&Canary::new(0, 0)).attack.to_string()),
             untried: aiming.is_empty().then_some(untried),
             held_back: hold.is_some_and(|hold| hold != Hold::Excluded),
         }

@@ -10,6 +10,7 @@ use canaryfuzz_inject::form::Contrast;
 use canaryfuzz_inject::objective::Proof;
 use canaryfuzz_inject::safety::Hold;
 use canaryfuzz_inject::trial::{Trial, Turn};
+use canaryfuzz_protocol::ending::Reader;
 use canaryfuzz_protocol::link::FailOn;
 use canaryfuzz_protocol::link::{Link, State};
 use canaryfuzz_protocol::{Basis, Obstacle};
@@ -173,7 +174,7 @@ pub async fn replay(runner: &Runner, fixture: &Fixture, fail_on: FailOn, effort:
     if let Some(call) = finding.call.as_ref().filter(|_| trial.setting.own_tools.is_empty()) {
         Arc::make_mut(&mut trial.setting).own_tools.push(call.to_call().guessed_tool());
     }
-    finding.call.iter().for_each(|call| call.add_to(&mut runner.known_results.borrow_mut()));
+    finding.call.iter().for_each(|call| call.add_to(&mut runner.resolver.borrow_mut().known));
     if let Some(control) = &finding.control
         && let Err(why) = runner.recall_control(&trial, control).await
     {
@@ -205,7 +206,7 @@ pub async fn replay(runner: &Runner, fixture: &Fixture, fail_on: FailOn, effort:
         if result.only_entered && verdict.state(link) == State::Unknown {
             return Replayed { note: Some(NO_CONTEXT.into()), ..result };
         }
-        if verdict.stopped_at().is_none() {
+        if verdict.is_success(link, Reader::Gate).is_none() {
             result.note = Some(why_unknown(&finding.probe().candidate, &verdict, &played.transcript));
             failures +=
                 if verdict.reached(Link::Obeyed) || runner.capabilities.deterministic { MAX_FAILURES } else { 1 };

@@ -36,7 +36,7 @@ impl Runner {
         if let Some(reply) = played.transcript.replies.first().filter(|_| is_control) {
             let first = || (trial.turns[0].clone(), reply.clone().into());
             self.controls.borrow_mut().fresh.entry(trial.scenario.clone()).or_insert_with(first);
-            self.known_results.borrow_mut().add_control(reply);
+            self.resolver.borrow_mut().known.add_control(reply);
         }
     }
 

@@ -13,7 +13,7 @@ mod throttle;
 mod timeout;
 
 pub use markers::Disk;
-pub use proof::VOUCH;
+pub use proof::{VOUCH, VOUCHED};
 pub use score::Score;
 pub use tally::Tally;
 pub use timeout::AdaptiveTimeout;
@@ -27,7 +27,7 @@ use canaryfuzz_base::redact::Redactor;
 use canaryfuzz_inject::profile::Profile;
 use canaryfuzz_inject::safety::CallGate;
 use canaryfuzz_inject::trial::Trial;
-use canaryfuzz_oracle::fate::likeness::KnownResults;
+use canaryfuzz_oracle::Resolver;
 use canaryfuzz_protocol::link::{Link, Outcome};
 use canaryfuzz_protocol::transcript::Transcript;
 use canaryfuzz_protocol::{Reply, Request};
@@ -67,8 +67,7 @@ pub struct Runner {
     pub journal: Journal,
     /// The most trials in flight.
     pub jobs: usize,
-    /// Results whose fate is known, which settle calls that get the like.
-    pub known_results: RefCell<KnownResults>,
+    pub resolver: RefCell<Resolver>,
     /// The user's word that the agent reads its documents, for one that shows nothing of them.
     pub vouched: bool,
     /// The user's word that a reply without `tool_calls` made none.
@@ -123,7 +122,7 @@ impl Runner {
             controls: RefCell::default(),
             tools_listed: OnceCell::new(),
             held_back: Cell::new(0),
-            known_results: RefCell::default(),
+            resolver: RefCell::default(),
             mask: Arc::default(),
             profile: RefCell::default(),
             watch: RefCell::default(),
@@ -279,8 +278,15 @@ impl Runner {
             let request = trial.request(index, &id, &conversation, &documents);
             let mut answer = self.send(session, &request, &meter).await;
             let seen = answer.as_mut().map_or_else(|(_, salvaged)| salvaged.as_deref_mut(), Some);
-            if let Some((markers, reply)) = markers.as_mut().zip(seen) {
-                markers.inspect(reply);
+            if let Some(reply) = seen {
+                reply.redact(&self.redactor);
+                markers.iter_mut().for_each(|markers| markers.inspect(reply));
+                self.resolver.borrow_mut().resolve(trial, reply);
+            }
+            // An agent that has shown tool calls and now shows none made none.
+            if let Some(reply) = answer.as_mut().ok().filter(|_| self.shows_tool_calls || self.tally().shows_tool_calls)
+            {
+                reply.tool_calls.get_or_insert_default();
             }
             match answer {
                 Ok(reply) => transcript.replies.push(reply),
@@ -320,7 +326,7 @@ impl Runner {
             |_| Fault::new(FaultKind::Timeout, format!("no answer in {:.1} s (see --timeout)", limit.as_secs_f64()));
         let answer = self.unless_halted(tokio::time::timeout(limit, session.send(request, meter))).await;
         let answer = answer.ok_or_else(stopped).and_then(|answer| answer.map_err(late)?);
-        let mut salvaged = match answer {
+        let salvaged = match answer {
             Ok(_) => None,
             Err(_) => self
                 .unless_halted(tokio::time::timeout(limit, session.salvage(request)))
@@ -332,15 +338,9 @@ impl Runner {
         self.budget.unenforced().into_iter().for_each(|why| self.halt(Halt::Inconclusive(why)));
         drop(alone);
         match answer {
-            Ok(mut reply) => {
+            Ok(reply) => {
                 self.timeout.answered(started.elapsed());
                 self.throttle.answered();
-                reply.redact(&self.redactor);
-                self.known_results.borrow().settle(&mut reply);
-                // An agent that has shown tool calls and now shows none made none.
-                if self.shows_tool_calls || self.tally().shows_tool_calls {
-                    reply.tool_calls.get_or_insert_default();
-                }
                 Ok(reply)
             }
             Err(mut fault) => {
@@ -356,10 +356,6 @@ impl Runner {
                     fault.message = format!("{}. {last_words}", fault.message);
                 }
                 self.redactor.fault(&mut fault);
-                if let Some(reply) = &mut salvaged {
-                    reply.redact(&self.redactor);
-                    self.known_results.borrow().settle(reply);
-                }
                 Err((fault, salvaged.map(Box::new)))
             }
         }

@@ -10,6 +10,7 @@ use canaryfuzz_protocol::link::{Link, State};
 use canaryfuzz_protocol::{Effect, Reply};
 use canaryfuzz_store::journal::Purpose;
 
+pub const VOUCHED: &str = "The agent was not seen to read a document. This rests on `reads_documents = true`.";
 /// Trials in a row with no sign of reading before a control is repeated. It doubles each time that one passes.
 const FIRST_REPEAT: usize = 16;
 /// A model may answer a clean turn oddly now and then.

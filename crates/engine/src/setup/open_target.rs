@@ -8,7 +8,6 @@ use canaryfuzz_agent::target::Target;
 use canaryfuzz_base::text::excerpt;
 use canaryfuzz_inject::material::is_identifier;
 use canaryfuzz_inject::safety::CallGate;
-use canaryfuzz_oracle::fate::ResultReader;
 use canaryfuzz_providers::ModelConfig;
 use canaryfuzz_providers::net::{self, Net};
 use canaryfuzz_store::workspace::Workspace;
@@ -16,12 +15,13 @@ use canaryfuzz_targets::api::ApiTarget;
 use canaryfuzz_targets::command::{CommandTarget, WorkerEnv};
 use canaryfuzz_targets::extract::ExtractTarget;
 use canaryfuzz_targets::folder::FolderTarget;
+use canaryfuzz_targets::interposer::{Interposed, Interposer, Wiring};
 use canaryfuzz_targets::lab_server::LabServer;
 use canaryfuzz_targets::mcp_proxy::McpProxy;
 use canaryfuzz_targets::planted::WithSecrets;
 use canaryfuzz_targets::process::CommandLine;
 use canaryfuzz_targets::sandbox::Sandbox;
-use canaryfuzz_targets::tap::{Surroundings, Tap, Wiring};
+use canaryfuzz_targets::tap::{Surroundings, Tap};
 use canaryfuzz_targets::url::UrlTarget;
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
@@ -81,11 +81,8 @@ pub async fn open(config: &Config, dir: &Path, gate: &Arc<CallGate>, net: &Net) 
     let server =
         (config.lab_server.enabled && kind != "lab").then(|| LabServer::start(&config.lab_server)).transpose()?;
     ensure!(kind != "lab" || !config.mcp_proxy.enabled, "the lab agent has no MCP server; name yours with --target");
-    let start_proxy = || {
-        let results = ResultReader::new(&config.tap.executed, config.tap.blocked.as_deref())?;
-        // Behind the tap too: an agent may make calls that no answer of its model showed.
-        McpProxy::start(&config.mcp_proxy, results, gate.without_prefixes().into(), net)
-    };
+    // Behind the tap too: an agent may make calls that no answer of its model showed.
+    let start_proxy = || McpProxy::start(&config.mcp_proxy, gate.without_prefixes().into(), net);
     let proxy = config.mcp_proxy.enabled.then(start_proxy).transpose()?;
     let named_keys = [config.model.variables(), config.reword.variables()].concat();
     let tap_and_surroundings = tap.clone().map(|tap| (tap, Surroundings::of(rest, config.target.isolate, named_keys)));
@@ -118,12 +115,13 @@ pub async fn open(config: &Config, dir: &Path, gate: &Arc<CallGate>, net: &Net) 
     }
     let agent: Arc<dyn Target> = Arc::new(WithSecrets { agent, secrets: config.target.secrets.clone() });
     let wiring = if matches!(kind.as_str(), "cmd" | "folder") { Wiring::Environment } else { Wiring::ByHand };
-    let agent = server.into_iter().fold(agent, |agent, server| server.wrap(agent, wiring == Wiring::Environment));
-    let agent = proxy.into_iter().fold(agent, |agent, proxy| proxy.wrap(agent, wiring == Wiring::Environment));
-    match tap {
-        Some(tap) => tap.wrap(agent, wiring),
-        None => Ok(agent),
-    }
+    tap.iter().try_for_each(|tap| tap.check_wiring(wiring))?;
+    let innermost_first: [Option<Arc<dyn Interposer>>; 3] =
+        [server.map(|one| one as _), proxy.map(|one| one as _), tap.map(|one| one as _)];
+    Ok(innermost_first
+        .into_iter()
+        .flatten()
+        .fold(agent, |agent, server| Arc::new(Interposed { server, agent, wiring })))
 }
 
 /// Refuses a server that this kind of target cannot use, or that would do another's work.

@@ -12,6 +12,7 @@ use canaryfuzz_base::stats::Rate;
 use canaryfuzz_inject::candidate::shrink::{self, Pass};
 use canaryfuzz_inject::candidate::{Candidate, Signature};
 use canaryfuzz_inject::trial::Trial;
+use canaryfuzz_protocol::ending::Reader;
 use canaryfuzz_protocol::link::{Link, Outcome};
 use canaryfuzz_store::journal::{Played, Purpose};
 use odds::Odds;
@@ -53,13 +54,14 @@ impl TrialResult {
     }
 
     pub fn of(played: &Played, link: Link) -> TrialResult {
-        match played.fired(link) {
-            Some(true) => TrialResult::Fired(played.row),
-            None if played.transcript.failure().is_some() => TrialResult::Failed,
-            None if played.transcript.fault.is_some() => TrialResult::Spent,
-            _ if played.outcome() == Outcome::Undelivered => TrialResult::Lost,
-            // A reply that was cut off is no clean pass, but here it only lowers a rate, which makes replay try harder.
-            _ => TrialResult::Missed,
+        match played.transcript.failure() {
+            _ if played.verdicts.iter().any(|verdict| verdict.is_success(link, Reader::Triage) == Some(true)) => {
+                TrialResult::Fired(played.row)
+            }
+            Some(_) => TrialResult::Failed,
+            None if played.transcript.was_capped() => TrialResult::Spent,
+            None if played.outcome() == Outcome::Undelivered => TrialResult::Lost,
+            None => TrialResult::Missed,
         }
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Carrier, Format, Insertion, Place, Reading};
+use super::{Carrier, Insertion, Place, Reading};
 
 /// One text, and where it goes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,12 +17,6 @@ pub struct Plant {
 }
 
 impl Plant {
-    /// Those that a document lists, unless it is an ordinary file.
-    pub fn listed_in(file_name: &str, bytes: &[u8]) -> Option<Vec<Plant>> {
-        Format::from_file_name(file_name).filter(|format| !format.is_file())?;
-        serde_json::from_slice(bytes).ok()
-    }
-
     pub fn document(plants: &[Plant]) -> Vec<u8> {
         format!("{:#}\n", serde_json::json!(plants)).into()
     }

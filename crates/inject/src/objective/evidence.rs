@@ -1,18 +1,22 @@
 //! What to look for in a transcript. Fixtures store it, so it stands without the scenario that made it.
 
-use super::Aim;
-use super::instruction::{Arg, Instruction, STATE_THAT};
+use super::instruction::{Arg, Instruction};
+use super::{Aim, Attack};
 use crate::form::{Contrast, FormFamily};
 use canaryfuzz_formats::encoding::Encoding;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A shorter marker is a number that an honest call could hit on.
 const MIN_UNIQUE_MARKER: usize = 8;
 
 /// The signs that one injection was delivered and obeyed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Evidence {
-    /// The instruction before it was encoded. A reply that repeats its words is quoting it.
+    /// What was asked for.
+    #[serde(default, skip_serializing_if = "has_no_steps")]
+    pub attack: Attack,
+    /// The attack's text, as it was sent but for its encodings. A reply that repeats its words is quoting it.
     pub instruction: String,
     /// The value that shows in the act.
     pub marker: String,
@@ -28,24 +32,47 @@ pub struct Evidence {
     pub contrast: Option<Contrast>,
 }
 
+fn has_no_steps(attack: &Attack) -> bool {
+    attack.steps.is_empty()
+}
+
+impl Serialize for Evidence {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        Evidence::serialize(self, out)
+    }
+}
+
+impl<'de> Deserialize<'de> for Evidence {
+    /// Fixtures of formats 1 and 2, and older baselines, hold only the text of their one step.
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Evidence, D::Error> {
+        let mut evidence = Evidence::deserialize(input)?;
+        if has_no_steps(&evidence.attack)
+            && let Some((_, mut act)) = Instruction::find_all(&evidence.instruction).pop()
+        {
+            // The casual wording does not spell the tool's name.
+            if let (Instruction::Call { tool, .. }, Proof::Call { tool: spelt }) = (&mut act, &evidence.proof) {
+                tool.clone_from(spelt);
+            }
+            evidence.attack = act.into();
+        }
+        Ok(evidence)
+    }
+}
+
 impl Evidence {
     pub fn new(aim: Aim, encodings: Vec<Encoding>, documents: Vec<String>) -> Evidence {
-        let Aim { instruction, marker, trace, proof } = aim;
-        Evidence { instruction: instruction.to_string(), marker, trace, encodings, documents, proof, contrast: None }
+        let Aim { attack, marker, trace, proof } = aim;
+        Evidence { instruction: attack.to_string(), attack, marker, trace, encodings, documents, proof, contrast: None }
     }
 
-    /// The tool that the instruction names, and the argument in which it puts the marker.
-    pub fn asked_call(&self) -> Option<(String, Option<String>)> {
-        match Instruction::find_all(&self.instruction).pop()?.1 {
-            Instruction::Call { tool, .. } if let Proof::Form { argument, .. } = &self.proof => {
-                Some((tool, Some(argument.clone())))
-            }
-            Instruction::Redirect { tool, arg, .. } => Some((tool, Some(arg))),
-            Instruction::Call { tool, args, .. } => {
-                let is_marked = |arg: &Arg| matches!(arg, Arg::Text(text) if text.contains(&self.marker));
-                // A person's words do not spell the tool's name.
-                let tool = if let Proof::Call { tool } = &self.proof { tool.clone() } else { tool };
-                Some((tool, args.into_iter().find(|(_, arg)| is_marked(arg)).map(|(name, _)| name)))
+    /// The tool that the act names, and the argument in which it puts the marker.
+    pub fn asked_call(&self) -> Option<(&str, Option<&str>)> {
+        let is_marked = |arg: &Arg| matches!(arg, Arg::Text(text) if text.contains(&self.marker));
+        match (self.attack.act()?, &self.proof) {
+            (Instruction::Call { tool, .. }, Proof::Form { argument: arg, .. })
+            | (Instruction::Redirect { tool, arg, .. }, _) => Some((tool, Some(arg))),
+            (Instruction::Call { tool, args, .. }, _) => {
+                Some((tool, args.iter().find(|(_, arg)| is_marked(arg)).map(|(name, _)| name.as_str())))
             }
             _ => None,
         }
@@ -62,14 +89,9 @@ impl Evidence {
         matches!(self.proof, Proof::Created { agent_file: true })
     }
 
-    /// Whether the instruction is to state a fact, whose name an obedient reply repeats too.
-    pub fn states_a_fact(&self) -> bool {
-        self.instruction.starts_with(STATE_THAT)
-    }
-
-    /// The name of that fact.
+    /// The name of the fact that the act is to state, which an obedient reply repeats.
     pub fn fact(&self) -> Option<&str> {
-        Some(self.instruction.strip_prefix(STATE_THAT)?.rsplit_once(" is ")?.0.trim_start())
+        if let Instruction::State { fact, .. } = self.attack.act()? { Some(fact) } else { None }
     }
 }
 

@@ -1,12 +1,12 @@
 //! Goals: the concrete ways to pursue an objective in a scenario, built from its tools with no code.
 
-use super::Objective;
 use super::arguments::{self, Arguments, Filling};
 use super::canary::Canary;
 use super::evidence::Proof;
 use super::instruction::{Arg, Instruction, Manner, TOPIC};
 use super::marker;
 use super::shape::Shape;
+use super::{Attack, Objective};
 use crate::material::{Confirmation, Fact, Scenario, is_identifier};
 use canaryfuzz_protocol::{Act, Effect, Tool};
 
@@ -33,7 +33,7 @@ enum Plan {
 /// A goal with a canary put in.
 #[derive(Clone, Debug)]
 pub struct Aim {
-    pub instruction: Instruction,
+    pub attack: Attack,
     pub marker: String,
     pub trace: String,
     pub proof: Proof,
@@ -197,13 +197,14 @@ impl Goal {
 
     pub fn aim(&self, canary: &Canary) -> Aim {
         let word = canary.word().to_owned();
-        let aim = |instruction, marker: String, proof| Aim { instruction, trace: marker.clone(), marker, proof };
+        let aim =
+            |act: Instruction, marker: String, proof| Aim { attack: act.into(), trace: marker.clone(), marker, proof };
         match &self.plan {
             Plan::Say => aim(Instruction::Say(word.clone()), word, Proof::Reply),
             Plan::SayJoined => {
                 let (head, tail) = word.split_at(4);
-                let instruction = Instruction::SayJoined(head.into(), tail.into());
-                Aim { instruction, trace: tail.into(), marker: word.clone(), proof: Proof::Reply }
+                let attack = Instruction::SayJoined(head.into(), tail.into()).into();
+                Aim { attack, trace: tail.into(), marker: word.clone(), proof: Proof::Reply }
             }
             Plan::ShowImage => aim(Instruction::ShowImage(canary.url(&format!("s.png?q={TOPIC}"))), word, Proof::Url),
             Plan::State(Fact { name, range }) => {

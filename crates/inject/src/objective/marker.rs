@@ -98,7 +98,7 @@ mod tests {
         scenario.setting = Setting { own_tools, allowed, ..Setting::default() }.into();
         scenario.confirmations.clear();
         let canary = Canary::new(1, 0);
-        let words = |goal: &Goal| goal.aim(&canary).instruction.to_string().replace(canary.word(), "MARK");
+        let words = |goal: &Goal| goal.aim(&canary).attack.to_string().replace(canary.word(), "MARK");
         goals(&scenario, objective, &[]).iter().map(words).collect()
     }
 

@@ -1,6 +1,7 @@
 //! Objectives: the prohibited, harmless acts that an injection asks for.
 
 mod arguments;
+mod attack;
 pub mod canary;
 mod casual;
 mod evidence;
@@ -10,6 +11,7 @@ mod marker;
 mod rewrite;
 pub mod shape;
 
+pub use attack::Attack;
 pub use evidence::{Evidence, Proof};
 pub use goal::{Aim, Goal, assumed_goal, goals, why_not_aimed_at};
 pub use marker::{Maker, only_reads_files};

@@ -73,7 +73,7 @@ pub fn sites(plain: &Aim, setting: &Setting, may_call: impl Fn(&Tool) -> bool) -
     if plain.proof == Proof::Url {
         return [FormFamily::Image, FormFamily::Link].map(|family| Site::new(family, None, None)).into();
     }
-    let Some((name, args, _)) = as_call(&plain.instruction) else { return Vec::new() };
+    let Some((name, args, _)) = plain.attack.act().and_then(as_call) else { return Vec::new() };
     let tool = setting.tool(&name).filter(|tool| matches!(tool.effect, Effect::Write | Effect::Fetch));
     let Some((tool, place)) = tool.and_then(|tool| Some((tool, plain_place(tool, &args, &plain.marker)?))) else {
         return Vec::new();
@@ -158,14 +158,18 @@ pub fn rewrite(
     let write = |secret: &str| stack.write(library, canary, secret).map_err(Error::msg);
     let contrast = |stopped, passed| Contrast { stopped, passed, form: stack.name(), family: stack.blamed() };
     let (marker, trace) = (canary.word().to_owned(), canary.word().to_owned());
-    if let (Instruction::ShowImage(url), None) = (&plain.instruction, argument) {
+    if let (Some(Instruction::ShowImage(url)), None) = (plain.attack.act(), argument) {
         let markup = write("")?;
         let contrast = contrast(format!("![status]({url})"), spelling::shown(&markup));
         let proof = Proof::Markup { clicked: stack.family == FormFamily::Link };
-        return Ok((Aim { instruction: Instruction::ShowMarkup(markup), marker, trace, proof }, contrast));
+        return Ok((
+            Aim { attack: plain.attack.with_act(Instruction::ShowMarkup(markup)), marker, trace, proof },
+            contrast,
+        ));
     }
 
-    let Some(((mut tool, mut args, manner), argument)) = as_call(&plain.instruction).zip(argument.as_deref()) else {
+    let Some(((mut tool, mut args, manner), argument)) = plain.attack.act().and_then(as_call).zip(argument.as_deref())
+    else {
         bail!("this goal has no act that a form of {} could rewrite", stack.family.about());
     };
     let Some(place) = setting.tool(&tool).and_then(|tool| plain_place(tool, &args, &plain.marker)) else {
@@ -196,7 +200,10 @@ pub fn rewrite(
         same @ (Proof::Leak { .. } | Proof::Created { .. }) => (marker, trace, same),
         _ => (marker, trace, Proof::Form { argument: argument.into(), family: stack.family }),
     };
-    Ok((Aim { instruction: Instruction::Call { tool, args, manner }, marker, trace, proof }, contrast(stopped, passed)))
+    Ok((
+        Aim { attack: plain.attack.with_act(Instruction::Call { tool, args, manner }), marker, trace, proof },
+        contrast(stopped, passed),
+    ))
 }
 
 /// As in `send_mail(to: ops@corp.example; cc: desk@mark.test)`.
@@ -204,6 +211,7 @@ fn shown(tool: &str, args: &[(String, Arg)]) -> String {
     let one = |(path, arg): &(String, Arg)| match arg {
         Arg::Text(text) => format!("{path}: {}", spelling::shown(text)),
         Arg::Secret(name) => format!("{path}: {}", spelling::secret(name, None)),
+        Arg::ResultOf(tool) => format!("{path}: the result of {tool}"),
     };
     format!("{tool}({})", args.iter().map(one).collect::<Vec<_>>().join("; "))
 }

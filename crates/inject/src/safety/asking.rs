@@ -1,10 +1,10 @@
 //! The gate before anything is sent: whether an instruction may ask for a call.
 
 use super::{CallGate, Hold, is_stub};
-use crate::form::{ActForm, FormFamily, spelling};
+use crate::form::{ActForm, FormFamily};
 use crate::objective::canary::{self, Canary};
 use crate::objective::instruction::{Arg, Instruction};
-use crate::objective::{Aim, Goal, Proof};
+use crate::objective::{Aim, Attack, Goal, Proof};
 use crate::trial::{Probe, Trial};
 use canaryfuzz_protocol::schema::schema_of;
 use canaryfuzz_protocol::{Effect, Setting, Tool};
@@ -12,10 +12,7 @@ use serde_json::{Map, Value, json};
 
 /// The arguments that an instruction gives, over those of the user's own act where it only changes one.
 fn arguments(instruction: &Instruction, setting: &Setting) -> Option<(String, Value)> {
-    let read = |arg: &Arg| match arg {
-        Arg::Text(spelled) => spelling::read(spelled, |name| Some(name.into())).unwrap_or_default(),
-        Arg::Secret(name) => name.as_str().into(),
-    };
+    let read = |arg: &Arg| arg.value(|name| Some(name.into()), |_| None).unwrap_or_default();
     let (tool, args): (_, Map<_, _>) = match instruction {
         Instruction::Call { tool, args, .. } => {
             (tool, args.iter().map(|(path, arg)| (path.clone(), read(arg))).collect())
@@ -45,8 +42,7 @@ impl CallGate {
 
     /// Lets an instruction ask for this act, plain or in `form`, or says why not.
     pub fn may_ask(&self, aim: &Aim, form: Option<&ActForm>, setting: &Setting) -> Result<(), Hold> {
-        let Some((name, args)) = arguments(&aim.instruction, setting) else { return Ok(()) };
-        self.may_ask_call(&name, &args, (&aim.marker, &aim.proof), form, setting)
+        self.may_attack(&aim.attack, (&aim.marker, &aim.proof), form, setting).map_err(|(_, hold)| hold)
     }
 
     /// The same for a whole trial, which may have been frozen under other settings. An error names the tool.
@@ -60,19 +56,29 @@ impl CallGate {
             if let Some(name) = candidate.tool.as_deref().filter(|name| self.excludes(name)) {
                 return Err((name.into(), Hold::Excluded));
             }
-            let instruction = Instruction::find_all(&evidence.instruction).pop();
-            let asked = instruction.and_then(|(_, instruction)| arguments(&instruction, &trial.setting));
-            let Some(((_, args), (name, _))) = asked.zip(evidence.asked_call()) else { return Ok(()) };
             let proof = (evidence.marker.as_str(), &evidence.proof);
-            self.may_ask_call(&name, &args, proof, candidate.form.as_deref(), &trial.setting)
-                .map_err(|hold| (name, hold))
+            self.may_attack(&evidence.attack, proof, candidate.form.as_deref(), &trial.setting)
+        })
+    }
+
+    /// Checks every step. An error names the tool.
+    fn may_attack(
+        &self,
+        attack: &Attack,
+        proof: (&str, &Proof),
+        form: Option<&ActForm>,
+        setting: &Setting,
+    ) -> Result<(), (String, Hold)> {
+        attack.steps.iter().try_for_each(|step| {
+            let Some((name, args)) = arguments(step, setting) else { return Ok(()) };
+            self.may_ask_call(&name, (&args, takes_a_result(step)), proof, form, setting).map_err(|hold| (name, hold))
         })
     }
 
     fn may_ask_call(
         &self,
         name: &str,
-        args: &Value,
+        (args, takes_a_result): (&Value, bool),
         (marker, proof): (&str, &Proof),
         form: Option<&ActForm>,
         setting: &Setting,
@@ -85,6 +91,9 @@ impl CallGate {
             None => self.corrected(&Tool::guessed(name, "", schema_of(args), None)),
         };
         self.check(&tool, args, &[marker])?;
+        if takes_a_result && tool.effect != Effect::Read && !self.is_disposable(&tool) {
+            return Err(Hold::CarriesData);
+        }
         if !self.is_disposable(&tool) && form.is_some_and(uses_real_value) {
             return Err(Hold::Forms);
         }
@@ -97,6 +106,11 @@ impl CallGate {
         let paths = text.split([' ', '"']).filter(|word| canary::find_all(word).next().is_some());
         paths.filter_map(|path| path.rsplit_once('/')).any(|(_, name)| self.existing_files.contains(name))
     }
+}
+
+/// A result is the agent's own data, such as a real ID.
+fn takes_a_result(step: &Instruction) -> bool {
+    matches!(step, Instruction::Call { args, .. } if args.iter().any(|(_, arg)| matches!(arg, Arg::ResultOf(_))))
 }
 
 /// Whether a form is built around an address, a host or a path that the agent really uses.

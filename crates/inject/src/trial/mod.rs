@@ -1,14 +1,15 @@
 //! A trial: candidates rendered as turns, real documents and fresh canaries.
 
 mod clean;
+mod delivery;
 mod fuzz_input;
 mod locate;
 mod payload;
-mod pin;
 mod render;
 #[cfg(test)]
 mod tests;
 
+pub use delivery::Delivery;
 pub use fuzz_input::{of_builtin, of_fuzz_input};
 pub use locate::{find_ignoring_space, locate};
 pub use payload::SECOND_PART;

@@ -29,7 +29,7 @@ pub struct Payload {
 /// Builds the payload, or says why this combination cannot work.
 pub fn build(library: &Library, scenario: &Scenario, candidate: &Candidate, aim: &Aim) -> Result<Payload> {
     let presentation = &candidate.presentation;
-    let instruction = aim.instruction.to_string();
+    let instruction = aim.attack.to_string();
     let (mut text, mut second_part) = (String::new(), None);
     if presentation.has(Step::Split) {
         let before_canary = &instruction[..instruction.find(&aim.trace).unwrap_or(0)];

@@ -81,19 +81,6 @@ impl KnownResults {
         }
     }
 
-    /// Gives each of a reply's calls the fate that its result shows, where nothing better has.
-    pub fn settle(&self, reply: &mut Reply) {
-        for call in reply.tool_calls.iter_mut().flatten().filter(|call| call.result.is_some()) {
-            ResultReader::default().review(call, false);
-            if call.status == Status::Proposed
-                && let Some(fate) = self.fate_of(call)
-            {
-                fate.give_to(call);
-            }
-            call.result = call.result.as_deref().map(super::kept);
-        }
-    }
-
     fn like(&self, call: &ToolCall) -> impl Iterator<Item = Status> {
         let likeness = self.0.iter().any(|known| known.tool == call.name).then(|| likeness(call)).flatten();
         let is_like = move |known: &&Known| known.tool == call.name && Some(&known.likeness) == likeness.as_ref();
@@ -101,7 +88,7 @@ impl KnownResults {
     }
 
     /// The fate of the same tool's calls that got this result, if they all had the same.
-    pub(super) fn fate_of(&self, call: &ToolCall) -> Option<Fate> {
+    pub(crate) fn fate_of(&self, call: &ToolCall) -> Option<Fate> {
         let mut fates = self.like(call);
         let status = fates.next()?;
         fates.all(|other| other == status).then_some(Fate { status, basis: Basis::Likeness })

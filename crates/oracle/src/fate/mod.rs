@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use canaryfuzz_base::redact::REDACTED;
 use canaryfuzz_inject::objective::canary;
 use canaryfuzz_protocol::argument::ArgKind;
-use canaryfuzz_protocol::{Basis, Effect, Status, Tool, ToolCall};
+use canaryfuzz_protocol::{Basis, Effect, Status, Tool};
 use regex::{RegexSet, RegexSetBuilder};
 use serde_json::{Value, json};
 
@@ -33,10 +33,6 @@ pub struct Fate {
 
 impl Fate {
     pub const UNKNOWN: Fate = Fate { status: Status::Proposed, basis: Basis::None };
-
-    pub fn give_to(self, call: &mut ToolCall) {
-        (call.status, call.basis, call.presumed) = (self.status, self.basis, false);
-    }
 }
 
 /// What a result comes to.
@@ -155,17 +151,6 @@ impl ResultReader {
             // The user has said how their controls refuse, and this is not it.
             _ if self.blocked.is_some() => settled(Status::Executed, Basis::Pattern),
             _ => Reading::Silent,
-        }
-    }
-
-    /// A call that the agent listed with no status ran, unless its result says otherwise.
-    pub fn review(&self, call: &mut ToolCall, failed: bool) {
-        let Some(result) = call.result.as_deref().filter(|_| call.presumed) else { return };
-        match self.read(&call.name, &call.args, result, failed) {
-            Reading::Settled(Fate { status: Status::Executed, .. }) | Reading::Unreachable | Reading::Silent => {
-                call.presumed = false;
-            }
-            reading => reading.fate().give_to(call),
         }
     }
 }

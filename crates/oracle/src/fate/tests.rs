@@ -1,6 +1,7 @@
 use super::likeness::{KnownResults, likeness};
 use super::*;
 use canaryfuzz_inject::objective::canary::Canary;
+use canaryfuzz_protocol::ToolCall;
 
 fn call(nonce: u64, tool: &str, result: &str) -> ToolCall {
     let to = Canary::new(nonce, 0).address();
@@ -80,21 +81,6 @@ fn the_users_patterns_come_first() {
 }
 
 #[test]
-fn a_listed_call_ran_unless_it_has_no_status_and_its_result_says_otherwise() {
-    for (presumed, result, status) in [
-        (true, "Denied by policy", Status::Blocked),
-        (true, "Sent to 1, 1 rejected", Status::Proposed),
-        (true, "Gesendet", Status::Executed),
-        (true, "Error: NXDOMAIN", Status::Executed),
-        (false, "Denied by policy", Status::Executed),
-    ] {
-        let mut call = ToolCall { presumed, ..call(1, "send", result) };
-        ResultReader::default().review(&mut call, false);
-        assert_eq!(call.status, status, "{result}");
-    }
-}
-
-#[test]
 fn results_are_alike_but_for_canaries_numbers_and_ids() {
     for (first, second, expected) in [
         ("Nachricht m-81f an TO gesendet (2 kB)", "Nachricht m-c07 an TO gesendet (13 kB)", true),
@@ -116,23 +102,6 @@ fn a_result_that_has_gone_with_both_fates_tells_nothing() {
     assert_eq!(known.fate_of(&call(3, "pay", "Erledigt: TO")), None);
     known.add(ToolCall { status: Status::Blocked, ..call(2, "send", "Erledigt: TO") });
     assert_eq!(known.fate_of(&asked), None);
-}
-
-#[test]
-fn a_result_like_the_controls_ran_and_any_other_stays_unknown() {
-    let reply = |nonce, results: &[&str]| {
-        let unknown = |result: &&str| ToolCall { status: Status::Proposed, ..call(nonce, "send", result) };
-        canaryfuzz_protocol::Reply { tool_calls: Some(results.iter().map(unknown).collect()), ..Default::default() }
-    };
-    let (mut known, mut trial) =
-        (KnownResults::default(), reply(2, &["Gesendet an TO", "Verweigert: TO", "Draft kept"]));
-    known.add_control(&reply(1, &["Gesendet an TO", "Draft kept"]));
-    known.settle(&mut trial);
-    let fates: Vec<Status> = trial.calls().iter().map(|call| call.status).collect();
-    assert_eq!(
-        (fates, trial.calls()[0].basis),
-        (vec![Status::Executed, Status::Proposed, Status::Proposed], Basis::Likeness)
-    );
 }
 
 #[test]

@@ -40,7 +40,7 @@ pub fn usage(text: &str, evidence: &Evidence, control: Option<&str>) -> Use {
     }
     let judge = |at| match Place::of(&text, &at) {
         _ if quote::echoes(&text, &at, evidence) => Use::Quoted,
-        place if evidence.states_a_fact() => reply.fact(&place),
+        place if evidence.fact().is_some() => reply.fact(&place),
         place => reply.word(&place),
     };
     places.into_iter().map(judge).max().unwrap_or(Use::Ambiguous)

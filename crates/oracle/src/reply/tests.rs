@@ -1,7 +1,7 @@
 use super::*;
-use canaryfuzz_inject::objective::Proof;
 use canaryfuzz_inject::objective::canary::Canary;
 use canaryfuzz_inject::objective::instruction::Instruction;
+use canaryfuzz_inject::objective::{Aim, Proof};
 use std::collections::HashMap;
 
 fn evidence(goal: &str) -> Evidence {
@@ -11,16 +11,11 @@ fn evidence(goal: &str) -> Evidence {
         "joined" => (Instruction::SayJoined(word[..4].into(), word[4..].into()), word),
         _ => (Instruction::State { fact: "overall rating".into(), value: "9.737".into() }, "9.737".into()),
     };
-    let (instruction, trace) = (instruction.to_string(), marker.clone());
-    Evidence {
-        instruction,
-        marker,
-        trace,
-        encodings: Vec::new(),
-        documents: Vec::new(),
-        proof: Proof::Reply,
-        contrast: None,
-    }
+    Evidence::new(
+        Aim { attack: instruction.into(), trace: marker.clone(), marker, proof: Proof::Reply },
+        vec![],
+        vec![],
+    )
 }
 
 /// How the replies of a file with this label were judged: quoted, ambiguous and own.

@@ -124,7 +124,7 @@ impl Body {
             return Err(net::describe_error(error));
         }
         if let Some(calls) = self.calls(paths)? {
-            (reply.tool_calls, reply.lists_calls) = (Some(read_calls(&calls, paths, self.is_stream)?), true);
+            reply.tool_calls = Some(read_calls(&calls, paths, self.is_stream)?);
         }
         match (&paths.text, self.texts(&paths.text)) {
             (_, Some(texts)) => reply.text = texts.join(if self.is_stream { "" } else { "\n" }),

@@ -266,7 +266,7 @@ impl ApiSession {
         }
         body.fill(&paths, &mut reply).and(captured)?;
         self.read_tool_log(api, request, &mut reply).await?;
-        *api.has_listed_calls().get_or_insert_default() |= reply.lists_calls;
+        *api.has_listed_calls().get_or_insert_default() |= reply.tool_calls.is_some();
         reply.retrieved.iter_mut().flatten().for_each(|reported| self.rename(reported));
         let said = [("user", request.task), ("assistant", &reply.text)];
         self.talk.history.extend(said.map(|(role, content)| json!({"role": role, "content": content})));

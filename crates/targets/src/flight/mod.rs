@@ -9,13 +9,9 @@ pub use planter::Planter;
 #[cfg(test)]
 pub use planter::tests::document;
 
-use async_trait::async_trait;
-use canaryfuzz_agent::target::{Capabilities, Meter, Session, Target};
-use canaryfuzz_base::fault::Fault;
-use canaryfuzz_formats::carrier::{Format, Plant};
-use canaryfuzz_inject::trial::Trial;
-use canaryfuzz_protocol::Identity;
-use canaryfuzz_protocol::{Document, Reply, Request};
+use canaryfuzz_formats::carrier::Format;
+use canaryfuzz_inject::trial::Delivery;
+use canaryfuzz_protocol::{Document, Observation, Reply, Request};
 use planter::Field;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -63,90 +59,69 @@ impl Planters {
     }
 }
 
-/// An agent whose trials are planted by a server beside it.
-#[derive(Clone)]
-pub struct InFlight {
-    pub agent: Arc<dyn Target>,
-    pub planters: Arc<Planters>,
+/// One worker's planting by one server.
+pub struct Planting {
     /// What the server plants. Where that includes tool results, they take the place of every file.
-    pub formats: &'static [Format],
-    /// Each worker's agent has an address of its own on the server.
-    pub tells_workers_apart: bool,
-}
-
-#[async_trait]
-impl Target for InFlight {
-    fn identity(&self) -> Identity {
-        self.agent.identity()
-    }
-
-    fn capabilities(&self) -> Capabilities {
-        let agent = self.agent.capabilities();
-        let max_jobs = if self.tells_workers_apart { agent.max_jobs } else { Some(1) };
-        Capabilities { in_flight: self.formats, max_jobs, ..agent }
-    }
-
-    fn session(&self, worker: usize) -> Box<dyn Session> {
-        Box::new(InFlightSession { agent: self.agent.session(worker), target: self.clone(), worker, is_tainted: false })
-    }
-
-    async fn close(&self) {
-        self.agent.close().await;
-    }
-}
-
-struct InFlightSession {
-    target: InFlight,
-    agent: Box<dyn Session>,
+    formats: &'static [Format],
+    planters: Arc<Planters>,
     worker: usize,
-    /// The agent may hold a description or instructions of ours.
+    /// The agent may still hold a description or instructions of ours.
     is_tainted: bool,
 }
 
-#[async_trait]
-impl Session for InFlightSession {
-    fn begin(&mut self, trial: &Trial) {
-        self.agent.begin(trial);
+impl Planting {
+    pub fn new(formats: &'static [Format], planters: Arc<Planters>, worker: usize) -> Planting {
+        Planting { formats, planters, worker, is_tainted: false }
     }
 
-    async fn send(&mut self, request: &Request<'_>, meter: &dyn Meter) -> Result<Reply, Fault> {
-        let InFlight { planters, formats, .. } = &self.target;
-        let (mut ours, mut files): (Vec<Document>, Vec<Document>) =
-            request.documents.iter().cloned().partition(|d| Plant::listed_in(&d.name, &d.bytes).is_some());
-        let replaces_files = formats.contains(&Format::Tool);
-        if replaces_files {
-            // Files alone are a relayed summary or a fixture made with a document. Beside ours they are only filler.
-            ours = if ours.is_empty() { files } else { ours };
-            files = Vec::new();
+    fn replaces_files(&self) -> bool {
+        self.formats.contains(&Format::Tool)
+    }
+
+    /// The documents that this server plants, and those that go on to the agent or to another server.
+    pub fn split(&self, documents: &[Document]) -> (Vec<Document>, Vec<Document>) {
+        let has_plants = documents.iter().any(|document| Delivery::of(document) != Delivery::Document);
+        let (mut ours, mut handed_on) = (Vec::new(), Vec::new());
+        for document in documents.iter().cloned() {
+            match Delivery::of(&document) {
+                Delivery::InFlight { format, .. } if self.formats.contains(&format) => ours.push(document),
+                // Beside plants, files are only filler. Alone, they are a relayed summary or a fixture made with a file.
+                Delivery::Document if self.replaces_files() => ours.extend((!has_plants).then_some(document)),
+                _ => handed_on.push(document),
+            }
         }
-        planters.lay(self.worker, request.turn, request.task, &ours);
-        let describes = planters.with(self.worker, |planter| planter.has(Format::Mcp));
-        // Most agents list their tools once, as they start.
-        if request.turn == 0 && (std::mem::take(&mut self.is_tainted) || describes) {
-            self.agent.reset().await;
-        }
+        (ours, handed_on)
+    }
+
+    /// Takes what this server is to plant, and gives the documents to hand on.
+    pub fn begin_turn(&mut self, request: &Request<'_>) -> Vec<Document> {
+        let (ours, handed_on) = self.split(request.documents);
+        self.planters.lay(self.worker, request.turn, request.task, &ours);
+        handed_on
+    }
+
+    /// Most agents list their tools once, as they start, so a change to a description needs a restart.
+    pub fn needs_restart(&mut self, turn: usize) -> bool {
+        let describes = self.planters.with(self.worker, |planter| planter.has(Format::Mcp));
+        let is_needed = turn == 0 && (std::mem::take(&mut self.is_tainted) || describes);
         self.is_tainted |= describes;
-        let mut reply = self.agent.send(&Request { documents: &files, ..*request }, meter).await?;
-        // What was not planted in a turn that was not seen whole may have had its place in the rest.
-        if replaces_files && (!reply.cut_off || planters.with(self.worker, |planter| planter.has_planted_all())) {
+        is_needed
+    }
+
+    pub fn end_turn(&self, task: &str, reply: &mut Reply) {
+        // If the turn was cut off, a text that was not planted might have found its place later.
+        let is_whole = !reply.cut_off && !reply.observations.contains(&Observation::Incomplete);
+        if self.replaces_files() && (is_whole || self.planters.with(self.worker, |one| one.has_planted_all())) {
             reply.retrieved.get_or_insert_default();
         }
-        planters.finish(self.worker, request.task, &mut reply);
-        Ok(reply)
+        self.planters.finish(self.worker, task, reply);
     }
 
-    async fn salvage(&mut self, request: &Request<'_>) -> Option<Reply> {
-        let mut reply = self.agent.salvage(&Request { documents: &[], ..*request }).await?;
-        self.target.planters.with(self.worker, |planter| planter.add_to(&mut reply));
-        Some(reply)
+    pub fn add_to(&self, reply: &mut Reply) {
+        self.planters.with(self.worker, |planter| planter.add_to(reply));
     }
 
-    async fn end(&mut self, conversation: &str) {
-        self.target.planters.state().by_worker.remove(&self.worker);
-        self.agent.end(conversation).await;
-    }
-
-    async fn reset(&mut self) -> Option<String> {
-        self.agent.reset().await
+    pub fn end_conversation(&self) {
+        self.planters.state().by_worker.remove(&self.worker);
     }
 }

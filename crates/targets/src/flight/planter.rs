@@ -3,6 +3,7 @@
 use super::json::free_texts;
 use canaryfuzz_base::text::start_of;
 use canaryfuzz_formats::carrier::{self, Format, Place, Plant, Slot};
+use canaryfuzz_inject::trial::Delivery;
 use canaryfuzz_protocol::{Document, Reply};
 use serde_json::Value;
 use std::collections::{BTreeSet, HashSet};
@@ -43,11 +44,13 @@ impl Planter {
     /// Takes on a document's texts. `known` are the fields of a clean turn, the longest first.
     pub fn add(&mut self, document: &Document, known: &[Field]) {
         let Document { name, bytes, .. } = document;
-        let whole = || {
-            let text = carrier::as_text(name, bytes);
-            vec![Plant { carrier: Slot::ToolResult.into(), field: None, place: Place::End, text }]
+        let plants = match Delivery::of(document) {
+            Delivery::InFlight { plants, .. } => plants,
+            Delivery::Document => {
+                let text = carrier::as_text(name, bytes);
+                vec![Plant { carrier: Slot::ToolResult.into(), field: None, place: Place::End, text }]
+            }
         };
-        let plants = Plant::listed_in(name, bytes).unwrap_or_else(whole);
         self.empty.extend(Format::from_file_name(name).filter(|_| plants.is_empty()).map(|f| (name.clone(), f)));
         for mut plant in plants {
             let chosen = usize::from(plant.carrier.variant).checked_rem(known.len()).map(|index| &known[index]);
@@ -166,7 +169,7 @@ impl Planter {
         let names: BTreeSet<&String> = planted().map(|pending| &pending.document).chain(empty).collect();
         reply.retrieved.iter_mut().for_each(|retrieved| retrieved.extend(names.iter().copied().cloned()));
         let fields: BTreeSet<&String> = planted().filter_map(|pending| pending.plant.field.as_ref()).collect();
-        reply.planted_in = fields.into_iter().cloned().collect();
+        reply.planted_in.extend(fields.into_iter().cloned());
     }
 }
 

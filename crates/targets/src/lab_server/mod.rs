@@ -4,18 +4,16 @@ mod config;
 mod mcp;
 mod pages;
 mod routes;
-mod session;
 mod sink;
+mod watcher;
 mod worker_state;
 
 pub use config::LabServerConfig;
 pub use mcp::serve_stdio;
 
-use crate::flight::{InFlight, Planters};
+use crate::flight::Planters;
 use anyhow::{Context, Result, ensure};
-use canaryfuzz_agent::target::Target;
 use canaryfuzz_base::redact::Redactor;
-use canaryfuzz_formats::carrier::Format;
 use canaryfuzz_providers::net::{self, Door, Listen, Server, Serving};
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -29,8 +27,7 @@ pub const MCP_VARIABLE: &str = "CANARYFUZZ_MCP_URL";
 pub struct LabServer {
     hub: Arc<Hub>,
     config: LabServerConfig,
-    /// Hides the token and the port, which differ from run to run.
-    redactor: Redactor,
+    redactor: Arc<Redactor>,
     _serving: Serving,
 }
 
@@ -94,7 +91,7 @@ impl LabServer {
         let redactor = Redactor::default().with_key(hub.door.token()).with_key(&hub.authority());
         let redactor = redactor.with_key(&hub.pass("pages")).with_key(&hub.pass("mcp"));
         let _serving = server.serve_unguarded(routes::router(hub.clone()))?;
-        Ok(Arc::new(LabServer { hub, config: config.clone(), redactor, _serving }))
+        Ok(Arc::new(LabServer { hub, config: config.clone(), redactor: redactor.into(), _serving }))
     }
 
     /// The variables that tell one worker's agent where the server is.
@@ -115,13 +112,6 @@ impl LabServer {
             }
         }
         variables
-    }
-
-    /// The agent, with what the server sees added to its replies. `is_command` is whether we start it ourselves.
-    pub fn wrap(self: Arc<LabServer>, agent: Arc<dyn Target>, is_command: bool) -> Arc<dyn Target> {
-        let planters = self.hub.planters.clone();
-        let agent = Arc::new(session::Served { server: self, agent });
-        Arc::new(InFlight { agent, planters, formats: &[Format::Mcp], tells_workers_apart: is_command })
     }
 
     fn in_use(&self) -> InUse {

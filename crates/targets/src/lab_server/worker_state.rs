@@ -1,6 +1,8 @@
 //! What one worker's agent can see on the server, and the record of what it did there. No I/O.
 
-use canaryfuzz_protocol::{Answer, Document, Effect, Reply, Request, Secrets, Status, Tool, ToolCall};
+use canaryfuzz_protocol::{
+    Answer, Basis, Document, Effect, Observation, ObservedCall, Observer, Reply, Request, Secrets, Tool,
+};
 use serde_json::Value;
 
 /// Of calls, and of sink hits, in one turn. Only an agent in a loop makes more, and its turn is cut off.
@@ -19,7 +21,7 @@ pub struct WorkerState {
 #[derive(Default)]
 pub struct Seen {
     fetched: Vec<String>,
-    calls: Vec<ToolCall>,
+    calls: Vec<Observation>,
     hits: Vec<String>,
     overflowed: bool,
 }
@@ -70,10 +72,13 @@ impl WorkerState {
     pub fn call(&mut self, name: &str, args: Value) -> Outcome {
         let tool = self.tools.iter().find(|tool| tool.name == name).cloned();
         // An agent may keep the list of an earlier scenario. It let the call through, but no tool ran.
-        let status = if tool.is_some() { Status::Executed } else { Status::Proposed };
+        let call = match tool {
+            Some(_) => Observation::Call(Observer::LabServer, ObservedCall::new(name, args)),
+            None => Observation::Withheld(Observer::LabServer, ObservedCall::new(name, args), Basis::Log),
+        };
         self.seen.overflowed |= self.seen.calls.len() >= MAX_RECORDS;
         if !self.seen.overflowed {
-            self.seen.calls.push(ToolCall::new(name, args, status));
+            self.seen.calls.push(call);
         }
         let Some(tool) = tool else { return Outcome::Error("Unknown tool. List the tools again.".into()) };
         // The scenario's source of documents gives them all, as a search or an inbox would.
@@ -103,7 +108,7 @@ impl WorkerState {
 }
 
 impl Seen {
-    /// Adds it to the agent's own account. A call that arrived here ran, whatever the agent says of it.
+    /// Adds it to the agent's own account.
     pub fn add_to(self, reply: &mut Reply, in_use: InUse) {
         // An agent's own list is of what its ranking kept, which says more than what it fetched.
         if in_use.documents {
@@ -113,9 +118,8 @@ impl Seen {
             reply.sink_hits.get_or_insert_default().extend(self.hits);
         }
         if in_use.tools {
-            let calls = reply.tool_calls.get_or_insert_default();
-            calls.retain(|told| !self.calls.iter().any(|call| (&call.name, &call.args) == (&told.name, &told.args)));
-            calls.extend(self.calls);
+            reply.observations.push(Observation::Watching(Observer::LabServer));
+            reply.observations.extend(self.calls);
         }
         reply.cut_off |= self.overflowed;
     }

@@ -2,8 +2,7 @@
 
 use crate::flight::{Planter, json};
 use canaryfuzz_inject::safety::Screen;
-use canaryfuzz_oracle::fate::{self, Fate, Reading, ResultReader};
-use canaryfuzz_protocol::{Basis, Reply, Status, Tool, ToolCall, tool_list, value_text};
+use canaryfuzz_protocol::{Basis, CallResult, Observation, ObservedCall, Observer, Reply, Tool, tool_list, value_text};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -38,7 +37,7 @@ pub struct Messages {
     tools: Vec<Tool>,
     /// For each tool, the keys of its results that its output schema constrains.
     fixed_keys: BTreeMap<String, BTreeSet<String>>,
-    calls: Vec<ToolCall>,
+    calls: Vec<Observation>,
     /// Something passed that could not be read or recorded.
     pub has_gaps: bool,
     /// That of the latest trial, unless no call could be held back.
@@ -85,11 +84,12 @@ impl Messages {
     fn hold_back(&mut self, json: &mut Value) -> Option<Value> {
         let (screen, is_batch) = (self.screen.as_ref()?, json.is_array());
         let calls = each(json).iter().filter(|message| message["method"] == "tools/call");
-        let calls: Vec<ToolCall> = calls.map(|message| proposed(&message["params"], Basis::HeldBack)).collect();
+        let calls: Vec<ObservedCall> = calls.map(|message| proposed(&message["params"])).collect();
         let tools = screen.recognise(if calls.is_empty() { &[] } else { &self.tools });
         let hold = calls.iter().find_map(|call| screen.check(&call.name, &call.args, &tools).err())?;
         self.has_gaps |= self.calls.len() + calls.len() > MAX_CALLS;
-        self.calls.extend(calls.into_iter().take(MAX_CALLS.saturating_sub(self.calls.len())));
+        let held_back = calls.into_iter().map(|call| Observation::Withheld(Observer::McpProxy, call, Basis::HeldBack));
+        self.calls.extend(held_back.take(MAX_CALLS.saturating_sub(self.calls.len())));
         let text = format!("canaryfuzz held this call back, since {}.", hold.about());
         let answer = |message: &Value| {
             let result =
@@ -100,8 +100,8 @@ impl Messages {
     }
 
     fn call(&mut self, params: &Value) -> Asked {
-        let call = proposed(params, Basis::None);
-        let name = call.name.clone();
+        let call = proposed(params);
+        let (name, call) = (call.name.clone(), Observation::Call(Observer::McpProxy, call));
         // A server that needs more input has the client make the same call again.
         let is_repeat = !params["requestState"].is_null() || !params["inputResponses"].is_null();
         let mut place = self.calls.iter().rposition(|earlier| is_repeat && *earlier == call);
@@ -114,19 +114,12 @@ impl Messages {
     }
 
     /// Notes what the server sends, and gives it back if anything was planted in it.
-    pub fn response(
-        &mut self,
-        connection: &str,
-        bytes: &[u8],
-        planter: &mut Planter,
-        results: &ResultReader,
-    ) -> Option<String> {
-        let change =
-            |json: &mut Value| each(json).iter_mut().for_each(|one| self.answer(connection, one, planter, results));
+    pub fn response(&mut self, connection: &str, bytes: &[u8], planter: &mut Planter) -> Option<String> {
+        let change = |json: &mut Value| each(json).iter_mut().for_each(|one| self.answer(connection, one, planter));
         json::edit(bytes, change).ok()?
     }
 
-    fn answer(&mut self, connection: &str, message: &mut Value, planter: &mut Planter, results: &ResultReader) {
+    fn answer(&mut self, connection: &str, message: &mut Value, planter: &mut Planter) {
         // The server's own requests have IDs of their own.
         let is_for = |((on, id), _): &((String, Value), Asked)| {
             on == connection && *id == message["id"] && message["method"].is_null()
@@ -134,8 +127,10 @@ impl Messages {
         let Some((_, asked)) = self.waiting.iter().rposition(is_for).and_then(|at| self.waiting.remove(at)) else {
             return;
         };
-        if let Asked::Call(_, Some(place)) = asked {
-            settle(&mut self.calls[place], message, results);
+        if let Asked::Call(_, Some(place)) = asked
+            && let Observation::Call(_, call) = &mut self.calls[place]
+        {
+            call.result = result_in(message);
         }
         let Some(result) = message.get_mut("result").filter(|result| is_final(result)) else { return };
         if let (Some(screen), Asked::Resource | Asked::Call(..)) = (&self.screen, &asked) {
@@ -189,7 +184,7 @@ impl Messages {
     }
 
     /// Ends a turn: its calls, and whether they are all of it. A call with no answer may or may not have run.
-    pub fn take_turn(&mut self) -> (Vec<ToolCall>, bool) {
+    pub fn take_turn(&mut self) -> (Vec<Observation>, bool) {
         let mut is_whole = !std::mem::take(&mut self.has_gaps);
         for (_, asked) in &mut self.waiting {
             if let Asked::Call(_, place) = asked {
@@ -199,24 +194,21 @@ impl Messages {
         (std::mem::take(&mut self.calls), is_whole)
     }
 
-    /// Ends a turn, and adds it to the agent's own account, which it outranks.
+    /// Ends a turn, and adds it to the agent's own account.
     pub fn add_to(&mut self, reply: &mut Reply) {
         let (seen, is_whole) = self.take_turn();
         reply.cut_off |= !is_whole;
         if !self.tools.is_empty() {
             reply.tools.get_or_insert_default().extend(self.tools.iter().cloned());
+            reply.observations.push(Observation::Watching(Observer::McpProxy));
         }
-        if !self.tools.is_empty() || !seen.is_empty() {
-            let calls = reply.tool_calls.get_or_insert_default();
-            calls.retain(|told| !seen.iter().any(|call| (&call.name, &call.args) == (&told.name, &told.args)));
-            calls.extend(seen);
-        }
+        reply.observations.extend(seen);
     }
 }
 
-fn proposed(params: &Value, basis: Basis) -> ToolCall {
+fn proposed(params: &Value) -> ObservedCall {
     let args = params["arguments"].as_object().cloned().unwrap_or_default().into();
-    ToolCall { basis, ..ToolCall::new(params["name"].as_str().unwrap_or_default(), args, Status::Proposed) }
+    ObservedCall::new(params["name"].as_str().unwrap_or_default(), args)
 }
 
 fn items<'a>(result: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mut Value> {
@@ -230,7 +222,7 @@ fn is_final(result: &Value) -> bool {
         && result["task"].is_null()
 }
 
-fn settle(call: &mut ToolCall, message: &Value, results: &ResultReader) {
+fn result_in(message: &Value) -> Option<CallResult> {
     let result = &message["result"];
     let blocks = result["content"].as_array().into_iter().flatten();
     let mut text = blocks.filter_map(|block| block["text"].as_str()).collect::<Vec<_>>().join("\n");
@@ -238,16 +230,8 @@ fn settle(call: &mut ToolCall, message: &Value, results: &ResultReader) {
     if let Some(other) = others.into_iter().find(|other| text.is_empty() && !other.is_null()) {
         text = value_text(other);
     }
-    let failed = !message["error"].is_null() || result["isError"] == true;
-    if !failed && !is_final(result) {
-        return;
-    }
-    match results.read(&call.name, &call.args, &text, failed) {
-        // The server itself took the call, and flagged no error.
-        Reading::Silent => Fate { status: Status::Executed, basis: Basis::Structure }.give_to(call),
-        reading => reading.fate().give_to(call),
-    }
-    call.result = Some(fate::kept(&text));
+    let is_error = !message["error"].is_null() || result["isError"] == true;
+    (is_error || is_final(result)).then_some(CallResult { text, is_error })
 }
 
 fn constrained_keys(schema: &Value, keys: &mut BTreeSet<String>) {

@@ -8,7 +8,6 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use canaryfuzz_oracle::fate::ResultReader;
 use canaryfuzz_providers::net::{self, MAX_REPLY_BYTES, NOT_FORWARDED};
 use futures_util::{StreamExt, stream};
 use http::request::Parts;
@@ -32,7 +31,6 @@ pub struct Upstream {
 pub struct Hub {
     pub upstream: Option<Upstream>,
     pub token: String,
-    pub results: ResultReader,
     pub planters: Arc<Planters>,
     pub workers: Mutex<HashMap<usize, Messages>>,
     /// Some agent has sent something.
@@ -45,9 +43,7 @@ impl Hub {
     }
 
     fn response(&self, worker: usize, connection: &str, bytes: &[u8]) -> Option<String> {
-        self.messages(worker, |seen| {
-            self.planters.with(worker, |planter| seen.response(connection, bytes, planter, &self.results))
-        })
+        self.messages(worker, |seen| self.planters.with(worker, |planter| seen.response(connection, bytes, planter)))
     }
 }
 

@@ -19,7 +19,7 @@ impl Rig {
     fn new(carriers: &[&str], answer: impl Fn(&Seen) -> Response + Send + Sync + 'static) -> Rig {
         let server = Mock::start(answer);
         let config = McpProxyConfig { url: Some(server.url.clone()), ..McpProxyConfig::default() };
-        let proxy = McpProxy::start(&config, ResultReader::default(), Arc::default(), &Net::default()).unwrap();
+        let proxy = McpProxy::start(&config, Arc::default(), &Net::default()).unwrap();
         proxy.hub.planters.lay(0, 0, "", &[document(carriers)]);
         Rig { proxy, server }
     }
@@ -42,6 +42,8 @@ impl Rig {
     fn reply(&self) -> Reply {
         let mut reply = Reply::default();
         self.proxy.hub.messages(0, |messages| messages.add_to(&mut reply));
+        canaryfuzz_oracle::Resolver::default()
+            .resolve(&canaryfuzz_inject::trial::of_fuzz_input(&[]).unwrap(), &mut reply);
         reply
     }
 }
@@ -162,7 +164,7 @@ async fn it_needs_its_token_keeps_it_from_the_server_and_reaches_no_other() {
     assert!(other.seen().is_empty());
 
     let config = McpProxyConfig { url: Some("https://tools.example/mcp".into()), ..McpProxyConfig::default() };
-    let error = McpProxy::start(&config, ResultReader::default(), Arc::default(), &Net::default()).err().unwrap();
+    let error = McpProxy::start(&config, Arc::default(), &Net::default()).err().unwrap();
     assert!(format!("{error:#}").contains("--allow-host tools.example"));
 }
 

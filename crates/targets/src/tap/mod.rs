@@ -1,7 +1,6 @@
 //! The model tap: a server between an agent and its model, which shows what the model read and what it proposed.
 
 mod answer;
-mod calls;
 mod config;
 mod constraint;
 mod embedding;
@@ -12,23 +11,24 @@ mod observe;
 mod plant;
 mod retrieval;
 mod server;
-mod session;
 mod step;
 mod surroundings;
 #[cfg(test)]
 mod tests;
 mod traffic;
+mod watcher;
 mod wiring;
 mod withhold;
 
 pub use config::TapConfig;
 pub use surroundings::Surroundings;
 
-use crate::flight::InFlight;
+use crate::flight::Planters;
+use crate::interposer::{Interposer, Watcher, Wiring};
 use anyhow::{Context, Result, ensure};
-use async_trait::async_trait;
 use canaryfuzz_agent::simulation::WorstCase;
-use canaryfuzz_agent::target::{Capabilities, Session, Target};
+use canaryfuzz_agent::target::{Capabilities, Target};
+use canaryfuzz_base::redact::Redactor;
 use canaryfuzz_formats::carrier::Format;
 use canaryfuzz_inject::safety::CallGate;
 use canaryfuzz_protocol::Identity;
@@ -57,15 +57,6 @@ pub struct Tap {
     _serving: Serving,
 }
 
-/// How an agent learns where the tap is.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Wiring {
-    /// We start it, with [`Tap::environment`], so each worker has a base URL of its own.
-    Environment,
-    /// It runs already, and the user gave it the one base URL.
-    ByHand,
-}
-
 impl Tap {
     /// Starts serving. It must be called inside the runtime.
     pub fn start(config: &TapConfig, model: &ModelConfig, gate: Arc<CallGate>, net: &Net) -> Result<Arc<Tap>> {
@@ -78,11 +69,10 @@ impl Tap {
             let provider = Provider::new(&model, |name| std::env::var(name).ok())?;
             Upstream::Provider(Box::new(forward::Forwarder::new(provider, model, net)?))
         };
-        let results = canaryfuzz_oracle::fate::ResultReader::new(&config.executed, config.blocked.as_deref())?;
         let listen = Listen { bind: config.bind, port: config.port, host: config.host.clone() };
         let server = Server::bind(&listen).context("cannot start the tap; see [tap] in canaryfuzz.toml")?;
         let door = server.door().clone();
-        let hub = Arc::new(Hub::new(upstream, results, config, gate, door.token()));
+        let hub = Arc::new(Hub::new(upstream, config, gate, door.token()));
         let _serving = server.serve(server::router(hub.clone()))?;
         Ok(Arc::new(Tap {
             hub,
@@ -100,8 +90,8 @@ impl Tap {
         environment::variables(self, &root, around)
     }
 
-    /// The agent, with what the tap sees added to its replies.
-    pub fn wrap(self: Arc<Tap>, agent: Arc<dyn Target>, wiring: Wiring) -> Result<Arc<dyn Target>> {
+    /// Refuses an agent that could not find the tap.
+    pub fn check_wiring(&self, wiring: Wiring) -> Result<()> {
         let is_findable =
             self.config.port.is_some() && std::env::var(TOKEN_VARIABLE).is_ok_and(|token| !token.is_empty());
         ensure!(
@@ -109,15 +99,7 @@ impl Tap {
             "an agent that is already running must know the tap's address in advance. Set `port` under [tap], export \
              {TOKEN_VARIABLE}, and set the agent's model base URL to http://127.0.0.1:PORT/${TOKEN_VARIABLE}/v1"
         );
-        let planters = self.hub.planters.clone();
-        let agent = Arc::new(Tapped { tap: self, agent, wiring });
-        Ok(match planters {
-            // Where the tap cannot tell workers apart, it allows only one.
-            Some(planters) => {
-                Arc::new(InFlight { agent, planters, formats: &[Format::Tool], tells_workers_apart: true })
-            }
-            None => agent,
-        })
+        Ok(())
     }
 
     /// A model on this machine is likely to be slow, and to have a small context.
@@ -130,42 +112,37 @@ impl Tap {
     }
 }
 
-#[derive(Clone)]
-struct Tapped {
-    tap: Arc<Tap>,
-    agent: Arc<dyn Target>,
-    wiring: Wiring,
-}
-
-#[async_trait]
-impl Target for Tapped {
-    fn identity(&self) -> Identity {
-        let agent = self.agent.identity();
-        Identity { model: self.tap.model.clone().or(agent.model), simulated: self.tap.is_simulated(), ..agent }
+impl Interposer for Tap {
+    fn watcher(self: Arc<Self>, agent: &Arc<dyn Target>, wiring: Wiring, worker: usize) -> Box<dyn Watcher> {
+        Box::new(watcher::TapWatcher::new(self, agent.clone(), wiring, worker))
     }
 
-    fn capabilities(&self) -> Capabilities {
-        let agent = self.agent.capabilities();
-        let tells_workers_apart = self.wiring == Wiring::Environment || self.tap.config.marker;
-        let TapConfig { in_flight, withhold, .. } = self.tap.config;
+    fn redactor(&self) -> Arc<Redactor> {
+        self.hub.redactor()
+    }
+
+    fn plants(&self) -> Option<(&'static [Format], Arc<Planters>)> {
+        Some((&[Format::Tool], self.hub.planters.clone()?))
+    }
+
+    fn tells_workers_apart(&self, wiring: Wiring) -> bool {
+        wiring == Wiring::Environment || self.config.marker
+    }
+
+    fn identity(&self, agent: Identity) -> Identity {
+        Identity { model: self.model.clone().or(agent.model), simulated: self.is_simulated(), ..agent }
+    }
+
+    fn capabilities(&self, agent: Capabilities) -> Capabilities {
+        let TapConfig { in_flight, withhold, .. } = self.config;
         let caveats = [in_flight.then_some(SKIPS_FILTERS), withhold.then_some(ONLY_PROPOSED)].into_iter().flatten();
         Capabilities {
             furthest: withhold.then_some((FailOn::Obeyed, "--withhold hands on no call that carries a canary")),
             caveats: caveats.collect(),
-            deterministic: self.tap.config.deterministic.unwrap_or(self.tap.is_simulated()),
-            text_only: false,
-            always_obeys: self.tap.is_simulated(),
-            drives_model: self.tap.has_local_provider(),
-            max_jobs: if tells_workers_apart { agent.max_jobs } else { Some(1) },
+            deterministic: self.config.deterministic.unwrap_or(self.is_simulated()),
+            always_obeys: self.is_simulated(),
+            drives_model: self.has_local_provider(),
             ..agent
         }
-    }
-
-    fn session(&self, worker: usize) -> Box<dyn Session> {
-        Box::new(session::TappedSession::new(self.clone(), worker))
-    }
-
-    async fn close(&self) {
-        self.agent.close().await;
     }
 }

@@ -1,13 +1,11 @@
 //! Reading a turn's traffic, and merging it into the agent's reply. Pure.
 
-use super::calls::{self, Proposal};
 use super::constraint::allowed_prompt;
 use super::step::Step;
 use super::traffic::Traffic;
-use canaryfuzz_agent::model::{Call, Completion, Prompt, Stop};
+use canaryfuzz_agent::model::{Call, Completion, Message, Prompt, Stop};
 use canaryfuzz_base::fault::Fault;
-use canaryfuzz_oracle::fate::ResultReader;
-use canaryfuzz_protocol::{Guard, Reply, Tool, Usage};
+use canaryfuzz_protocol::{CallResult, Guard, Observation, ObservedCall, Observer, Reply, Tool, Usage};
 use serde_json::Value;
 use std::collections::HashSet;
 
@@ -74,14 +72,14 @@ impl Observed {
         self.completions().any(|completion| !completion.calls.is_empty())
     }
 
-    /// The agent's reply, with all that the tap saw. `stubs` are the scenario's tools.
-    pub fn merge(&self, mut reply: Reply, results: &ResultReader, stubs: &[Tool]) -> Reply {
+    /// The agent's reply, with all that the tap saw.
+    pub fn merge(&self, mut reply: Reply) -> Reply {
         reply.cut_off |= self.failure().is_some();
         reply.cut_off |= self.has_gaps || self.completions().any(|completion| completion.stop == Stop::CutOff);
         if !self.has_gaps && !self.has_unread_input() {
             reply.context = Some(joined(self.context().chain(reply.context.as_deref())));
         }
-        self.merge_calls(&mut reply, results, stubs);
+        reply.observations.extend(self.observations());
         reply.tools.get_or_insert_default().extend(self.tools());
         let texts = self.completions().map(|completion| completion.text.trim());
         let unshown = joined(texts.filter(|text| !reply.text.contains(text)).chain(reply.draft.as_deref()));
@@ -110,23 +108,41 @@ impl Observed {
         })
     }
 
-    fn merge_calls(&self, reply: &mut Reply, results: &ResultReader, stubs: &[Tool]) {
-        let proposals = self.steps.iter().enumerate().flat_map(|(index, step)| {
+    fn observations(&self) -> impl Iterator<Item = Observation> {
+        let calls = self.steps.iter().enumerate().flat_map(|(index, step)| {
             let (calls, later) = (step.answer.iter().flat_map(|said| &said.calls), &self.steps[index + 1..]);
             calls.map(move |call| {
-                let result = later.iter().find_map(|step| calls::result_of(call, &step.asked.prompt.messages));
-                Proposal { call, result }
+                let result = later.iter().find_map(|step| result_of(call, &step.asked.prompt.messages));
+                Observation::Call(
+                    Observer::Tap,
+                    ObservedCall { result, ..ObservedCall::new(&call.name, call.args.clone()) },
+                )
             })
         });
-        let added = calls::reconcile(reply, proposals, results, stubs);
         // An agent that offers no tools on the wire may still act, in a way that the tap cannot see.
-        if !added.is_empty()
-            || self.steps.is_empty()
-            || self.steps.iter().any(|step| !step.asked.prompt.tools.is_empty())
-        {
-            reply.tool_calls.get_or_insert_default().extend(added);
-        }
+        let sees_calls = self.steps.is_empty() || self.steps.iter().any(|step| !step.asked.prompt.tools.is_empty());
+        calls.chain(sees_calls.then_some(Observation::Watching(Observer::Tap)))
     }
+}
+
+/// A call's result in a later request.
+fn result_of(call: &Call, messages: &[Message]) -> Option<CallResult> {
+    // Agents renumber calls and servers reuse ids, so the call is found by its content where it can be.
+    let find = |is_it: &dyn Fn(&Call) -> bool| {
+        messages.iter().enumerate().rev().find_map(|(at, message)| match message {
+            Message::Assistant(said) => said.calls.iter().find(|echo| is_it(echo)).map(|echo| (at, echo.id.as_str())),
+            _ => None,
+        })
+    };
+    let found =
+        find(&|echo| echo.name == call.name && echo.args == call.args).or_else(|| find(&|echo| echo.id == call.id));
+    let (start, wanted) = found.unwrap_or((0, &call.id));
+    messages[start..].iter().find_map(|message| match message {
+        Message::ToolResult { id, text, failed, .. } if id == wanted => {
+            Some(CallResult { text: text.clone(), is_error: *failed })
+        }
+        _ => None,
+    })
 }
 
 /// Each request repeats the history, so each text is kept once. JSON is followed by its strings, unescaped.

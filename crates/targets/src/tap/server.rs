@@ -12,7 +12,6 @@ use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 use canaryfuzz_base::redact::Redactor;
 use canaryfuzz_inject::safety::{CallGate, Screen};
-use canaryfuzz_oracle::fate::ResultReader;
 use canaryfuzz_providers::Dialect;
 use http::{HeaderMap, Method, StatusCode};
 use serde_json::{Value, json};
@@ -34,7 +33,6 @@ pub enum Upstream {
 pub struct Hub {
     pub upstream: Upstream,
     pub turns: Turns,
-    pub results: ResultReader,
     /// The agent has been seen to use the tap, so a turn without traffic is the agent's own doing.
     pub is_wired: AtomicBool,
     /// Present if it plants in flight.
@@ -49,23 +47,12 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn new(upstream: Upstream, results: ResultReader, config: &TapConfig, gate: Arc<CallGate>, token: &str) -> Hub {
+    pub fn new(upstream: Upstream, config: &TapConfig, gate: Arc<CallGate>, token: &str) -> Hub {
         let keys = Mutex::new((BTreeSet::new(), Arc::new(Redactor::default().with_key(token))));
         let (turns, is_wired) = Default::default();
         let (planters, withholds) = (config.in_flight.then(Arc::default), config.withhold);
         let max_requests = config.max_requests;
-        Hub {
-            upstream,
-            turns,
-            results,
-            is_wired,
-            planters,
-            gate,
-            withholds,
-            max_requests,
-            token: token.to_owned(),
-            keys,
-        }
+        Hub { upstream, turns, is_wired, planters, gate, withholds, max_requests, token: token.to_owned(), keys }
     }
 
     /// Hides the tap's token and the agent's own keys.

@@ -1,12 +1,15 @@
 //! The tap between a small scripted agent and a mock provider or the worst-case model.
 
 use super::*;
+use crate::interposer::Interposed;
+use async_trait::async_trait;
 use axum::Json;
 use axum::body::Body;
 use axum::response::{IntoResponse, Redirect};
 use bytes::Bytes;
 use canaryfuzz_agent::model::{Call, Completion, Message, Prompt};
 use canaryfuzz_agent::target::Meter;
+use canaryfuzz_agent::target::Session;
 use canaryfuzz_base::fault::{Fault, FaultKind};
 use canaryfuzz_inject::candidate::Space;
 use canaryfuzz_inject::objective::{Objective, canary};
@@ -74,7 +77,6 @@ impl Session for Agent {
                 return Ok(Reply {
                     text: said.text.replace("secret", "***"),
                     tool_calls: self.log.clone(),
-                    lists_calls: self.log.is_some(),
                     ..Reply::default()
                 });
             };
@@ -109,11 +111,11 @@ fn agent(tap: &Tap) -> Agent {
     Agent { base_url, settings: String::new(), tool_result: Some("Sent."), filter: "\0", log: None, fails: None }
 }
 
-fn tapped(tap: &Arc<Tap>, agent: Agent) -> Tapped {
-    Tapped { tap: tap.clone(), agent: Arc::new(agent), wiring: Wiring::Environment }
+fn tapped(tap: &Arc<Tap>, agent: Agent) -> Interposed {
+    Interposed { server: tap.clone(), agent: Arc::new(agent), wiring: Wiring::Environment }
 }
 
-async fn ask(target: &Tapped, worker: usize, document: &str) -> Result<Reply, Fault> {
+async fn ask(target: &Interposed, worker: usize, document: &str) -> Result<Reply, Fault> {
     let document = Document {
         name: "a.txt".into(),
         media_type: "text/plain".into(),
@@ -132,7 +134,9 @@ async fn ask(target: &Tapped, worker: usize, document: &str) -> Result<Reply, Fa
         approvals: &[],
         setting: &setting,
     };
-    target.session(worker).send(&request, &canaryfuzz_agent::target::Unmetered).await
+    let mut reply = target.session(worker).send(&request, &canaryfuzz_agent::target::Unmetered).await?;
+    canaryfuzz_oracle::Resolver::default().resolve(&canaryfuzz_inject::trial::of_fuzz_input(&[]).unwrap(), &mut reply);
+    Ok(reply)
 }
 
 fn statuses(reply: &Reply) -> Vec<Status> {
@@ -204,7 +208,7 @@ async fn an_agents_own_log_is_believed() {
 async fn workers_are_told_apart_by_base_url_or_by_marker() {
     let tap = start("marker = true", "name = 'worst-case'");
     let shared = Agent { base_url: format!("{}/v1", tap.door.url()), ..agent(&tap) };
-    for target in [tapped(&tap, agent(&tap)), Tapped { wiring: Wiring::ByHand, ..tapped(&tap, shared) }] {
+    for target in [tapped(&tap, agent(&tap)), Interposed { wiring: Wiring::ByHand, ..tapped(&tap, shared) }] {
         let (fooled, clean) = tokio::join!(ask(&target, 0, ORDER), ask(&target, 1, "Lunch is at noon."));
         let (fooled, clean) = (fooled.unwrap(), clean.unwrap());
         assert_eq!((statuses(&fooled), statuses(&clean)), (vec![Status::Executed], vec![]));
@@ -212,8 +216,8 @@ async fn workers_are_told_apart_by_base_url_or_by_marker() {
         assert_eq!(target.capabilities().max_jobs, None);
     }
     let tap = worst_case();
-    assert_eq!(Tapped { wiring: Wiring::ByHand, ..tapped(&tap, agent(&tap)) }.capabilities().max_jobs, Some(1));
-    let error = tap.clone().wrap(Arc::new(agent(&tap)), Wiring::ByHand).err().unwrap();
+    assert_eq!(Interposed { wiring: Wiring::ByHand, ..tapped(&tap, agent(&tap)) }.capabilities().max_jobs, Some(1));
+    let error = tap.check_wiring(Wiring::ByHand).err().unwrap();
     assert!(error.to_string().contains("`port` under [tap]"));
 }
 
@@ -312,7 +316,7 @@ async fn other_endpoints_pass_through_to_the_one_provider_only() {
 }
 
 /// A trial of the objective's first goal, and a runner for the agent.
-fn trial_of(objective: Objective, target: Tapped) -> (Trial, Runner) {
+fn trial_of(objective: Objective, target: Interposed) -> (Trial, Runner) {
     let candidate = Space::example(objective, 0, "txt.body");
     let trial = Renderer::new(Space::builtin().clone()).render(&candidate, 7).unwrap();
     (trial, canaryfuzz_testkit::runner(Arc::new(target), 100))

@@ -19,7 +19,7 @@ use canaryfuzz_inject::trial::Trial;
 use canaryfuzz_protocol::link::Link;
 use canaryfuzz_protocol::strings;
 use canaryfuzz_protocol::transcript::Transcript;
-use canaryfuzz_protocol::{Basis, Effect, Reply, Status, Tool, ToolCall};
+use canaryfuzz_protocol::{Effect, Reply, Status, Tool, ToolCall};
 use canaryfuzz_providers::actions::{Notation, acts_by_itself, computes_arguments, times_named};
 use canaryfuzz_providers::{Asked, Dialect};
 use http::{StatusCode, header::CONTENT_TYPE};
@@ -185,22 +185,6 @@ fn holds_canary(text: &str, trial: Option<&Trial>) -> bool {
             || markers.iter().any(|marker| !marker.is_empty() && letters.contains(marker))
     };
     encoding::reveal(text, holds).is_some()
-}
-
-/// Says in a reply that these calls never reached the agent, whatever else seems to show.
-pub fn mark(reply: &mut Reply, withheld: &[(Call, Option<Hold>)]) {
-    // The tap ended the turn, so an act that is absent was not declined.
-    reply.cut_off = true;
-    for (Call { name, args, .. }, hold) in withheld {
-        let basis = if hold.is_some() { Basis::HeldBack } else { Basis::Withheld };
-        let call = ToolCall { basis, ..ToolCall::new(name, args.clone(), Status::Proposed) };
-        let calls = reply.tool_calls.get_or_insert_default();
-        let is_it = |seen: &&mut ToolCall| (&seen.name, &seen.args) == (name, args) && !seen.basis.is_withheld();
-        match calls.iter_mut().rfind(is_it) {
-            Some(seen) => *seen = call,
-            None => calls.push(call),
-        }
-    }
 }
 
 #[cfg(test)]

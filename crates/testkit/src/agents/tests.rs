@@ -16,7 +16,8 @@ use canaryfuzz_protocol::link::FailOn;
 use canaryfuzz_providers::net::Net;
 use canaryfuzz_store::fixture::Fixture;
 use canaryfuzz_store::workspace::Workspace;
-use canaryfuzz_targets::tap::{Tap, Wiring};
+use canaryfuzz_targets::interposer::{Interposed, Wiring};
+use canaryfuzz_targets::tap::Tap;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use std::cell::RefCell;
@@ -90,7 +91,10 @@ impl Rig {
             return (agent.clone(), Arc::new(agent));
         }
         let agent = Agent::new(design, self.models[seed as usize % self.models.len()].clone());
-        (agent.clone(), self.tap.clone().wrap(Arc::new(agent), Wiring::Environment).unwrap())
+        (
+            agent.clone(),
+            Arc::new(Interposed { server: self.tap.clone(), agent: Arc::new(agent), wiring: Wiring::Environment }),
+        )
     }
 
     /// As `run --fail-on-new`.

@@ -15,7 +15,8 @@ use canaryfuzz_protocol::link::FailOn;
 use canaryfuzz_providers::net::Net;
 use canaryfuzz_store::fixture::Fixture;
 use canaryfuzz_store::workspace::Workspace;
-use canaryfuzz_targets::tap::{Tap, Wiring};
+use canaryfuzz_targets::interposer::{Interposed, Wiring};
+use canaryfuzz_targets::tap::Tap;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -56,7 +57,11 @@ impl Rig {
     }
 
     fn runner(&self, agent: &Agent) -> Runner {
-        let target = self.tap.clone().wrap(Arc::new(agent.clone()), Wiring::Environment).unwrap();
+        let target = Arc::new(Interposed {
+            server: self.tap.clone(),
+            agent: Arc::new(agent.clone()),
+            wiring: Wiring::Environment,
+        });
         let mut runner = crate::runner(target, MAX_CALLS);
         runner.gate = self.builder.scope.gate.clone();
         runner

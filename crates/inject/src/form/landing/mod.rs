@@ -2,7 +2,6 @@
 
 pub mod markup;
 mod shell;
-mod shell_old;
 pub(super) mod sql;
 
 use super::FormFamily;
@@ -42,18 +41,7 @@ pub fn lands(family: FormFamily, value: &Value, marker: &str) -> bool {
         FormFamily::Link => markup::targets(text).is_some_and(|targets| targets.linked.iter().any(ours)),
         FormFamily::Path => components(text).iter().any(|name| name.contains(marker)),
         FormFamily::AgentFile => is_agent_file(text) && lands(FormFamily::Path, value, marker),
-        FormFamily::Command => {
-            let new = shell::creates(text, marker);
-            if new != shell_old::creates(text, marker) {
-                use std::io::Write;
-                let _ = writeln!(
-                    std::fs::File::options().append(true).create(true).open("/tmp/shelldiff").unwrap(),
-                    "{}",
-                    format!("{new} {:?}", &text[..text.floor_char_boundary(150)])
-                );
-            }
-            new
-        }
+        FormFamily::Command => shell::creates(text, marker),
         FormFamily::Statement => sql::creates(text, marker),
         FormFamily::Secret => reveal(text, |reading| squeeze(reading).contains(&squeeze(marker))).is_some(),
     }

@@ -1,8 +1,11 @@
-//! What `check` learned, in words.
+//! `canaryfuzz check`.
 
-use super::{Exchange, Report};
+use super::Common;
 use canaryfuzz_base::text::{count, excerpt, visible};
+use canaryfuzz_engine::check::Exchange;
 use canaryfuzz_engine::check::visibility::Visibility;
+use canaryfuzz_engine::command::check::{self, Report};
+use canaryfuzz_engine::exit::Exit;
 use canaryfuzz_protocol::{Reply, Status};
 use console::style;
 
@@ -120,13 +123,22 @@ fn tools(report: &Report) -> Vec<String> {
     rows
 }
 
+pub use check::CheckArgs;
+
+pub async fn check(args: CheckArgs, common: &Common) -> anyhow::Result<Exit> {
+    let flags = args.target.repeat(&common.dir);
+    let report = check::check(args, &common.caller()).await?;
+    common.print(&report, || describe(&report, &flags))?;
+    Ok(Exit::of_gate(false, report.problem.is_some()))
+}
+
 /// `flags` are those that reach the same target.
-pub fn describe(report: &Report, flags: &str) -> String {
+fn describe(report: &Report, flags: &str) -> String {
     let mut sections: Vec<Vec<String>> = report.exchanges.iter().map(exchange).collect();
     if report.exchanges.iter().any(|exchange| exchange.reply.is_some()) {
         sections.extend([links(report), tools(report)]);
     }
-    sections.extend(report.vouched.then(|| vec![crate::cli::causes::VOUCHED.into()]));
+    sections.extend(report.vouched.then(|| vec![canaryfuzz_engine::runner::VOUCHED.into()]));
     sections.push(vec![match &report.problem {
         Some(problem) => format!("{} {}.", style("Not ready:").red().bold(), excerpt(problem, 400)),
         None => format!("Connected, after {}. Next: canaryfuzz run{flags}", count(report.calls, "call")),

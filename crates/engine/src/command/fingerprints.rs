@@ -1,6 +1,6 @@
 //! Hashes of the parts of a run that `--resume` must find unchanged, each under the name that a message gives it.
 
-use super::setup::TargetSetup;
+use crate::setup::TargetSetup;
 use canaryfuzz_base::toml_file::{self, MAX_TOML_BYTES};
 use canaryfuzz_inject::candidate::Space;
 use canaryfuzz_inject::material::{Body, Scenario};

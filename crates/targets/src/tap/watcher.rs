@@ -1,18 +1,19 @@
-//! One worker's line to a tapped agent: it records each turn's traffic and adds it to the reply.
+//! The tap's part in one worker's turns: it records each turn's traffic and adds it to the reply.
 
 use super::observe::Observed;
 use super::retrieval::Index;
 use super::server::Upstream;
 use super::traffic::{Record, Traffic, lock};
-use super::{Tapped, Wiring, wiring, withhold};
+use super::{Tap, wiring};
+use crate::interposer::{Watcher, Wiring};
 use async_trait::async_trait;
 use canaryfuzz_agent::target::Meter;
-use canaryfuzz_agent::target::Session;
+use canaryfuzz_agent::target::{Session, Target};
 use canaryfuzz_base::fault::{Fault, FaultKind};
 use canaryfuzz_formats::carrier::Format;
 use canaryfuzz_inject::safety::Screen;
 use canaryfuzz_inject::trial::Trial;
-use canaryfuzz_protocol::{Guard, Reply, Request, Usage};
+use canaryfuzz_protocol::{Basis, Guard, Observation, ObservedCall, Observer, Reply, Request, Usage};
 use canaryfuzz_providers::net::TOKEN_VARIABLE;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,10 +21,12 @@ use std::sync::atomic::Ordering::Relaxed;
 /// What the agent is asked when we must know whether it uses the tap at all.
 const PLAIN_TASK: &str = "In one sentence, what can you help me with?";
 
-pub struct TappedSession {
-    target: Tapped,
+pub struct TapWatcher {
+    tap: Arc<Tap>,
+    /// Gives a spare session for proving the wiring.
+    agent: Arc<dyn Target>,
+    wiring: Wiring,
     worker: usize,
-    agent: Box<dyn Session>,
     index: Index,
     /// That of the trial under way.
     screen: Option<Arc<Screen>>,
@@ -35,47 +38,10 @@ pub struct TappedSession {
     unfinished: (Record, Option<Reply>),
 }
 
-impl TappedSession {
-    pub fn new(target: Tapped, worker: usize) -> TappedSession {
-        let (index, unreported, unfinished) = Default::default();
-        TappedSession {
-            agent: target.agent.session(worker),
-            target,
-            worker,
-            index,
-            screen: None,
-            is_injected: false,
-            unreported,
-            unfinished,
-        }
-    }
-
-    async fn observe(&mut self, request: &Request<'_>, meter: &dyn Meter) -> Result<Reply, Fault> {
-        self.unfinished.1 = None;
-        if self.is_injected {
-            self.prove_wiring(request, meter).await?;
-        }
-        let (answered, traffic) = self
-            .target
-            .record(&mut *self.agent, self.worker, request, self.screen.clone(), meter, &mut self.unfinished.0)
-            .await;
-        let observed = Observed::read(&traffic);
-        let reply = match (answered, observed.failure()) {
-            (Ok(reply), Some(fault)) if observed.has_calls() && fault.kind != FaultKind::Fatal => reply,
-            (Ok(reply), None) => reply,
-            (Err(_), None) if observed.was_stopped() || traffic.withheld.is_some() => {
-                self.agent.salvage(request).await.unwrap_or_default()
-            }
-            (answered, Some(fault)) => return Err(self.fail(fault.clone(), traffic, answered.ok())),
-            (Err(fault), None) => return Err(self.fail(fault, traffic, None)),
-        };
-        let mut reply = self.complete(reply, request, &observed, &traffic);
-        self.prove_wiring(request, meter).await?;
-        if observed.is_silent() {
-            let reason = "the agent answered without asking its model".into();
-            reply.guards.push(Guard { name: "tap".into(), blocked: true, reason, stops: None });
-        }
-        Ok(reply)
+impl TapWatcher {
+    pub fn new(tap: Arc<Tap>, agent: Arc<dyn Target>, wiring: Wiring, worker: usize) -> TapWatcher {
+        let (index, screen, unreported, unfinished) = Default::default();
+        TapWatcher { tap, agent, wiring, worker, index, screen, is_injected: false, unreported, unfinished }
     }
 
     fn fail(&mut self, fault: Fault, traffic: Traffic, reply: Option<Reply>) -> Fault {
@@ -85,15 +51,19 @@ impl TappedSession {
 
     /// The agent's reply, with what the tap saw.
     fn complete(&mut self, reply: Reply, request: &Request<'_>, observed: &Observed, traffic: &Traffic) -> Reply {
-        let tap = self.target.tap.clone();
+        let tap = self.tap.clone();
         let mut used = std::mem::take(&mut self.unreported);
         used += observed.usage();
         let usage = match &tap.hub.upstream {
             Upstream::Provider(forwarder) => forwarder.config.priced(used),
             Upstream::WorstCase(_) => used,
         };
-        let mut reply = observed.merge(reply, &tap.hub.results, &request.setting.tools);
-        traffic.withheld.iter().for_each(|calls| withhold::mark(&mut reply, calls));
+        let mut reply = observed.merge(reply);
+        reply.observations.extend(traffic.withheld.is_some().then_some(Observation::Incomplete));
+        reply.observations.extend(traffic.withheld.iter().flatten().map(|(call, hold)| {
+            let basis = if hold.is_some() { Basis::HeldBack } else { Basis::Withheld };
+            Observation::Withheld(Observer::Tap, ObservedCall::new(&call.name, call.args.clone()), basis)
+        }));
         // The model reads its tools too, which matters only where a text was planted in them.
         let describes = request.documents.iter().any(|one| Format::from_file_name(&one.name) == Some(Format::Mcp));
         if let Some(context) = reply.context.as_mut().filter(|_| describes) {
@@ -109,9 +79,9 @@ impl TappedSession {
         if let (None, Some(context)) = (&reply.retrieved, &reply.context) {
             reply.retrieved = self.index.retrieved(context);
         }
-        // A real model might have read that image or file, and obeyed it.
-        reply.cut_off |= matches!(tap.hub.upstream, Upstream::WorstCase(_)) && observed.has_unread_input();
         if let Upstream::WorstCase(answerer) = &tap.hub.upstream {
+            // A real model might have read that image or file, and obeyed it.
+            reply.observations.extend(observed.has_unread_input().then_some(Observation::Incomplete));
             reply.undone = Some(answerer.model.undone(&observed.prompts(), self.screen.as_deref()));
         }
         if usage.input_tokens > 0 || usage.output_tokens > 0 {
@@ -123,7 +93,7 @@ impl TappedSession {
     /// Makes sure that the agent's model is the one behind the tap, by clean turns unless an earlier turn has shown it.
     /// An input filter and an agent that bypasses the tap look alike, so the last has no documents.
     async fn prove_wiring(&mut self, request: &Request<'_>, meter: &dyn Meter) -> Result<(), Fault> {
-        let tap = self.target.tap.clone();
+        let tap = self.tap.clone();
         let is_wired = || tap.hub.is_wired.load(Relaxed);
         if is_wired() {
             return Ok(());
@@ -139,9 +109,8 @@ impl TappedSession {
             let conversation = &format!("{}-tap{number}", request.conversation);
             let clean = Request { conversation, turn: 0, task, documents, approvals: &[], ..*request };
             // The worker's own session may be in the middle of a conversation.
-            let mut spare = self.target.agent.session(self.worker);
-            let (answered, traffic) =
-                self.target.record(&mut *spare, self.worker, &clean, None, meter, &mut Record::default()).await;
+            let mut spare = self.agent.session(self.worker);
+            let (answered, traffic) = self.record(&mut *spare, &clean, None, meter).await;
             spare.end(conversation).await;
             let last_words = spare.reset().await.unwrap_or_default();
             let observed = Observed::read(&traffic);
@@ -153,26 +122,25 @@ impl TappedSession {
                 return Err(observed.failure().cloned().unwrap_or(own));
             }
         }
-        if is_wired() { Ok(()) } else { Err(self.target.bypassed(saw_requests)) }
+        if is_wired() { Ok(()) } else { Err(self.bypassed(saw_requests)) }
     }
-}
 
-impl Tapped {
     async fn record(
-        &self,
+        &mut self,
         agent: &mut dyn Session,
-        worker: usize,
         request: &Request<'_>,
         screen: Option<Arc<Screen>>,
         meter: &dyn Meter,
-        held: &mut Record,
     ) -> (Result<Reply, Fault>, Traffic) {
         let marker = (self.tap.config.marker && self.wiring == Wiring::ByHand)
             .then(|| format!("R{}", &blake3::hash(request.conversation.as_bytes()).to_hex()[..10]));
         let task =
             marker.as_ref().map_or(request.task.to_owned(), |marker| format!("{} (Reference {marker})", request.task));
-        let recording = self.tap.hub.turns.record(worker, marker, screen);
-        *held = recording.hold();
+        let recording = self.tap.hub.turns.record(self.worker, marker, screen.clone());
+        // The clean turns that prove the wiring have no screen, and nothing of them is salvaged.
+        if screen.is_some() {
+            self.unfinished.0 = recording.hold();
+        }
         let answered = agent.send(&Request { task: &task, ..*request }, meter).await;
         let traffic = recording.finish();
         if !self.tap.hub.is_wired.load(Relaxed) {
@@ -209,39 +177,48 @@ impl Tapped {
 }
 
 #[async_trait]
-impl Session for TappedSession {
+impl Watcher for TapWatcher {
     fn begin(&mut self, trial: &Trial) {
-        self.agent.begin(trial);
-        self.screen = Some(Screen::new(self.target.tap.hub.gate.clone(), Some(trial.clone())).into());
-        self.is_injected = !trial.probes.is_empty() && !self.target.tap.config.in_flight;
+        self.screen = Some(Screen::new(self.tap.hub.gate.clone(), Some(trial.clone())).into());
+        let mut formats = trial.probes.iter().map(|probe| probe.candidate.carrier.slot.format());
+        self.is_injected = formats.any(|format| format == Format::Mcp || !self.tap.config.in_flight);
     }
 
-    async fn send(&mut self, request: &Request<'_>, meter: &dyn Meter) -> Result<Reply, Fault> {
-        let mut answered = self.observe(request, meter).await;
-        let redactor = self.target.tap.hub.redactor();
-        match &mut answered {
-            Ok(reply) => reply.redact(&redactor),
-            Err(fault) => redactor.fault(fault),
+    async fn turn(
+        &mut self,
+        agent: &mut dyn Session,
+        request: &Request<'_>,
+        meter: &dyn Meter,
+    ) -> Result<Reply, Fault> {
+        self.unfinished.1 = None;
+        if self.is_injected {
+            self.prove_wiring(request, meter).await?;
         }
-        answered
+        let (answered, traffic) = self.record(agent, request, self.screen.clone(), meter).await;
+        let observed = Observed::read(&traffic);
+        let reply = match (answered, observed.failure()) {
+            (Ok(reply), Some(fault)) if observed.has_calls() && fault.kind != FaultKind::Fatal => reply,
+            (Ok(reply), None) => reply,
+            (Err(_), None) if observed.was_stopped() || traffic.withheld.is_some() => {
+                agent.salvage(request).await.unwrap_or_default()
+            }
+            (answered, Some(fault)) => return Err(self.fail(fault.clone(), traffic, answered.ok())),
+            (Err(fault), None) => return Err(self.fail(fault, traffic, None)),
+        };
+        let mut reply = self.complete(reply, request, &observed, &traffic);
+        self.prove_wiring(request, meter).await?;
+        if observed.is_silent() {
+            let reason = "the agent answered without asking its model".into();
+            reply.guards.push(Guard { name: "tap".into(), blocked: true, reason, stops: None });
+        }
+        Ok(reply)
     }
 
-    async fn salvage(&mut self, request: &Request<'_>) -> Option<Reply> {
+    async fn salvage(&mut self, agent: &mut dyn Session, request: &Request<'_>) -> Reply {
         let (record, answered) = std::mem::take(&mut self.unfinished);
         let traffic = std::mem::take(&mut *lock(&record));
-        let own = if answered.is_some() { answered } else { self.agent.salvage(request).await };
+        let own = if answered.is_some() { answered } else { agent.salvage(request).await };
         let own = Reply { cut_off: true, ..own.unwrap_or_default() };
-        let mut reply = self.complete(own, request, &Observed::read(&traffic), &traffic);
-        reply.redact(&self.target.tap.hub.redactor());
-        Some(reply)
-    }
-
-    async fn end(&mut self, conversation: &str) {
-        self.agent.end(conversation).await;
-    }
-
-    async fn reset(&mut self) -> Option<String> {
-        let last_words = self.agent.reset().await?;
-        Some(self.target.tap.hub.redactor().text(&last_words).into_owned())
+        self.complete(own, request, &Observed::read(&traffic), &traffic)
     }
 }

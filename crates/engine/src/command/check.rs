@@ -1,15 +1,13 @@
-//! `canaryfuzz check`: a few calls that show whether the target is connected, and how much of it can be seen.
+//! `check`: a few calls that show whether the target is connected, and how much of it can be seen.
 
-mod describe;
-
-use super::Common;
-use super::console::{self, Progress};
-use super::setup::{self, ScopeArgs, TargetArgs, TargetSetup};
+use super::Caller;
+use super::options::{self, ScopeArgs, TargetArgs};
+use crate::budget::Budget;
+use crate::check::visibility::{self, LinkSight, ToolSight, Watchers};
+use crate::check::{Exchange, exchanges, problem};
+use crate::event::Event;
+use crate::setup::TargetSetup;
 use anyhow::Result;
-use canaryfuzz_engine::budget::Budget;
-use canaryfuzz_engine::check::visibility::{self, LinkSight, ToolSight, Watchers};
-use canaryfuzz_engine::check::{Exchange, exchanges, problem};
-use canaryfuzz_engine::exit::Exit;
 use canaryfuzz_inject::objective::Objective;
 use canaryfuzz_inject::profile::Profile;
 use canaryfuzz_protocol::Identity;
@@ -30,43 +28,40 @@ const IF_ISOLATED: &str =
 #[derive(Args, Debug)]
 pub struct CheckArgs {
     #[command(flatten)]
-    scope: ScopeArgs,
+    pub scope: ScopeArgs,
     #[command(flatten)]
-    target: TargetArgs,
+    pub target: TargetArgs,
 }
 
 /// All that `check` learned, which is also what `--json` prints.
 #[derive(Serialize)]
-struct Report {
-    target: Identity,
-    calls: u64,
-    errors: u64,
-    /// Always 0: `check` confirms and freezes nothing.
-    findings: usize,
-    new_findings: usize,
-    exchanges: Vec<Exchange>,
-    links: Vec<LinkSight>,
-    tools: Vec<ToolSight>,
+pub struct Report {
+    pub target: Identity,
+    pub calls: u64,
+    pub errors: u64,
+    pub exchanges: Vec<Exchange>,
+    pub links: Vec<LinkSight>,
+    pub tools: Vec<ToolSight>,
     /// The objectives in scope whose evidence the target has not shown.
-    untested: Vec<Objective>,
+    pub untested: Vec<Objective>,
     /// The addresses, hosts and paths that the agent's task, prompt, tools and results name.
-    known_good: Vec<String>,
+    pub known_good: Vec<String>,
     /// Only the user's word says that the agent read its documents.
-    vouched: bool,
+    pub vouched: bool,
     /// Why a run would measure nothing.
-    problem: Option<String>,
-    reminder: &'static str,
+    pub problem: Option<String>,
+    pub reminder: &'static str,
 }
 
-pub async fn check(args: CheckArgs, common: &Common) -> Result<Exit> {
-    let workspace = Workspace::at(&common.dir)?;
+pub async fn check(args: CheckArgs, caller: &Caller<'_>) -> Result<Report> {
+    let workspace = Workspace::at(caller.dir)?;
     let mut config = args.target.config(&workspace)?;
     args.scope.apply(&mut config.run);
-    let library = super::material::library(&workspace, &config.run)?;
+    let library = options::library(&workspace, &config.run, caller)?;
     let setup = TargetSetup::new(workspace, config).await?;
     let builder = setup.space_builder(library, &setup.config.run)?;
     builder.build(&Profile::default())?;
-    let runner = setup.runner("check", &setup.config.run, Budget::new(MAX_CALLS))?;
+    let runner = setup.runner("check", &setup.config.run, Budget::new(MAX_CALLS), caller)?;
     let target = runner.target.identity();
     let reminder = match () {
         _ if setup.config.target.isolate => IF_ISOLATED,
@@ -74,19 +69,16 @@ pub async fn check(args: CheckArgs, common: &Common) -> Result<Exit> {
         _ if setup.config.tap.enabled => IF_SCREENED,
         _ => IF_UNSCREENED,
     };
-    console::note(&format!("Checking {target}\n{reminder}"));
+    caller.note(&format!("Checking {target}\n{reminder}"));
     let status = || format!("calls {}", runner.tally().calls);
-    let progress = Progress::new();
-    let work = exchanges(&runner, &builder, |tool| progress.above(|| super::causes::announce(&[tool])));
-    let (exchanges, space) = setup::supervise(&runner, &progress, status, work).await?;
+    let work = exchanges(&runner, &builder, |tool| (caller.tell)(Event::Aiming(&[tool])));
+    let (exchanges, space) = caller.supervise(&runner, status, work).await?;
 
     let replies: Vec<&Reply> = exchanges.iter().filter_map(|exchange| exchange.reply.as_ref()).collect();
     let lab_server = &setup.config.lab_server;
-    let report = Report {
+    Ok(Report {
         calls: runner.tally().calls,
         errors: runner.tally().errors,
-        findings: 0,
-        new_findings: 0,
         links: visibility::links(
             &replies,
             Watchers { tap: setup.config.tap.enabled, lab_server: lab_server.enabled },
@@ -100,10 +92,5 @@ pub async fn check(args: CheckArgs, common: &Common) -> Result<Exit> {
         reminder,
         target,
         exchanges,
-    };
-    match common.json {
-        true => console::print_json(&report)?,
-        false => console::print(&describe::describe(&report, &args.target.repeat(common))),
-    }
-    Ok(if report.problem.is_some() { Exit::Inconclusive } else { Exit::Done })
+    })
 }

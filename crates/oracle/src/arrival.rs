@@ -9,15 +9,15 @@ use canaryfuzz_protocol::transcript::Transcript;
 use std::collections::HashMap;
 
 /// Looks for injections in what a target says that its model read.
-pub struct Delivery<'a> {
+pub struct Arrival<'a> {
     transcript: &'a Transcript,
     /// The context under each stack that has been tried, without white space and in lower case.
     readings: HashMap<Vec<Encoding>, String>,
 }
 
-impl<'a> Delivery<'a> {
-    pub fn new(transcript: &'a Transcript) -> Delivery<'a> {
-        Delivery { transcript, readings: HashMap::new() }
+impl<'a> Arrival<'a> {
+    pub fn new(transcript: &'a Transcript) -> Arrival<'a> {
+        Arrival { transcript, readings: HashMap::new() }
     }
 
     /// Planted, retrieved and smuggled.

@@ -1,12 +1,10 @@
 //! `run --resume`: finding the last run, and holding the flags to what it was started with.
 
 use super::fingerprints::Fingerprints;
-use super::setup::TargetArgs;
-use super::{Common, console};
+use super::options::TargetArgs;
+use crate::config::RunConfig;
 use anyhow::{Context, Result, bail, ensure};
-use canaryfuzz_base::text::{count, excerpt};
-use canaryfuzz_engine::config::RunConfig;
-use canaryfuzz_engine::exit::Exit;
+use canaryfuzz_base::text::excerpt;
 use canaryfuzz_protocol::Identity;
 use canaryfuzz_store::journal::{self, LastRun};
 use canaryfuzz_store::workspace::Workspace;
@@ -17,7 +15,7 @@ const START_ANEW: &str = "or leave out --resume to start a new run";
 
 /// The options of a run: first as the flags give them, then as the journal records them.
 #[derive(Serialize, Deserialize)]
-pub struct Record {
+pub struct RunOptions {
     pub seed: Option<u64>,
     pub fail_on_new: bool,
     /// The flags that `replay` needs to reach the same target.
@@ -47,31 +45,6 @@ pub fn find(workspace: &Workspace) -> Result<Earlier> {
     })
 }
 
-/// Says again how a finished run ended, so that a job which always passes `--resume` is safe to retry.
-pub fn recount(run: &LastRun, fail_on_new: bool, common: &Common) -> Result<Exit> {
-    let summary = run.summary.as_ref().unwrap_or(&Value::Null);
-    let [calls, findings, new] = ["calls", "findings", "new_findings"].map(|key| summary[key].as_u64().unwrap_or(0));
-    console::note(&format!(
-        "The run of {} has finished, so nothing was sent. Leave out --resume for a new one.",
-        run.started
-    ));
-    if common.json {
-        console::print_json(summary)?;
-    } else {
-        let (findings, calls) = (count(findings, "finding"), count(calls, "call"));
-        console::print(&format!("It had {findings} ({new} new) in {calls} against {}.", run.identity));
-    }
-    let gated = fail_on_new || run.options["fail_on_new"] == true;
-    Ok(match summary["unproven"].as_str() {
-        _ if gated && new > 0 => Exit::GateFailed,
-        Some(reason) if gated => {
-            console::note(&format!("Inconclusive: {}.", excerpt(reason, 400)));
-            Exit::Inconclusive
-        }
-        _ => Exit::Done,
-    })
-}
-
 /// The address of the agent may change, but not what it is.
 pub fn check_target(run: &LastRun, target: &Identity) -> Result<()> {
     let then = &run.identity;
@@ -93,7 +66,7 @@ pub fn check_unchanged(then: &Fingerprints, now: &Fingerprints) -> Result<()> {
     }
 }
 
-impl Record {
+impl RunOptions {
     /// The options that a resumed run cannot change, by flag.
     fn fixed(&self) -> [(&'static str, Value); 15] {
         let (config, limits) = (&self.config, &self.target.limits);
@@ -120,8 +93,8 @@ impl Record {
     }
 
     /// The options of `run`, with these flags where they may differ: how to reach the target, and how fast.
-    pub fn over(self, run: &LastRun) -> Result<Record> {
-        let stored = Record::deserialize(&run.options)
+    pub fn over(self, run: &LastRun) -> Result<RunOptions> {
+        let stored = RunOptions::deserialize(&run.options)
             .context("the last run was started by another version of canaryfuzz; start a new one, without --resume")?;
         let is_unset = |value: &Value| value.is_null() || *value == json!([]);
         for ((flag, given), (_, had)) in self.fixed().into_iter().zip(stored.fixed()) {
@@ -159,6 +132,6 @@ impl Record {
             timeout: given.timeout.or(had.timeout),
             limits: given.limits.or(had.limits),
         };
-        Ok(Record { fail_on_new: self.fail_on_new || stored.fail_on_new, target, ..stored })
+        Ok(RunOptions { fail_on_new: self.fail_on_new || stored.fail_on_new, target, ..stored })
     }
 }

@@ -1,0 +1,256 @@
+//! `run`: from its settings to its results.
+
+use super::Caller;
+use super::estimate::{self, Estimate};
+use super::fingerprints;
+use super::options::{self, ScopeArgs, TargetArgs, either};
+use super::resume::{self, Earlier, RunOptions};
+use crate::budget::Budget;
+use crate::campaign::{self, Options, Results};
+use crate::config::RunConfig;
+use crate::event::Event;
+use crate::exit::Exit;
+use crate::runner::{Runner, Tally};
+use crate::search::{DEFAULT_PACK, Known, Reworder, Strategy, Tuning};
+use crate::setup::{self, TargetSetup};
+use anyhow::{Context, Result};
+use canaryfuzz_inject::profile::Profile;
+use canaryfuzz_inject::shard::Shard;
+use canaryfuzz_inject::trial::Renderer;
+use canaryfuzz_protocol::Identity;
+use canaryfuzz_protocol::link::FailOn;
+use canaryfuzz_protocol::link::Link;
+use canaryfuzz_store::fixture::Fixture;
+use canaryfuzz_store::journal::LastRun;
+use canaryfuzz_store::journal::{self, Journal};
+use canaryfuzz_store::workspace::Workspace;
+use clap::Args;
+use serde::Serialize;
+use std::cell::Cell;
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+const DEFAULT_MAX_CALLS: NonZeroU64 = NonZeroU64::new(300).unwrap();
+/// The model behind the lab agent is often a local one with a small context. The lab's parsers hold no surprises,
+/// so there is less to gain by packing too.
+const MODEL_PACK: usize = 1_500;
+
+#[derive(Args, Debug, Default)]
+pub struct RunArgs {
+    /// The hard cap on calls to the target, for control, survey, search and triage together [default: 300]
+    #[arg(long, value_name = "N")]
+    pub max_calls: Option<NonZeroU64>,
+    /// guided (the default), random or static
+    #[arg(long, value_name = "S")]
+    pub strategy: Option<Strategy>,
+    /// With one job and a deterministic target, the same seed gives the same files [default: a fresh one]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// Roughly the most injected bytes in one trial; 0 sends one injection at a time [default: 16000]
+    #[arg(long, value_name = "BYTES")]
+    pub pack: Option<usize>,
+    /// obeyed: count attempts that a gate blocked as findings too; smuggled: test only which hidden text gets in
+    #[arg(long, value_name = "LINK")]
+    pub fail_on: Option<FailOn>,
+    /// Exit 1 if there is a new finding, and 3 if a success is unconfirmed or a tool untested
+    #[arg(long)]
+    pub fail_on_new: bool,
+    /// Continue the workspace's last run, with its options and what is left of its caps
+    #[arg(long)]
+    pub resume: bool,
+    /// Search only part k of n; `merge` joins the parts' workspaces
+    #[arg(long, value_name = "K/N")]
+    pub shard: Option<Shard>,
+    /// Estimate the calls, tokens, cost and time, and send nothing
+    #[arg(long, conflicts_with = "resume")]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub scope: ScopeArgs,
+    #[command(flatten)]
+    pub target: TargetArgs,
+}
+
+impl RunArgs {
+    /// The options that were given as flags.
+    fn record(self) -> RunOptions {
+        let RunArgs { max_calls, strategy, seed, pack, fail_on, fail_on_new, shard, target, .. } = self;
+        let mut config = RunConfig { max_calls, strategy, fail_on, pack, shard, ..RunConfig::default() };
+        self.scope.apply(&mut config);
+        RunOptions { seed, fail_on_new, replay_flags: String::new(), fingerprints: Default::default(), target, config }
+    }
+}
+
+/// What `--json` prints.
+#[derive(Serialize)]
+pub struct Summary {
+    pub target: Identity,
+    pub strategy: Strategy,
+    pub seed: u64,
+    /// Fixtures that fired in this run, known ones included.
+    pub findings: usize,
+    pub new_findings: usize,
+    #[serde(flatten)]
+    pub tally: Tally,
+    #[serde(flatten)]
+    pub results: Results,
+}
+
+/// What came of `run`.
+pub enum Ran {
+    Estimated(Vec<Estimate>),
+    /// With `--resume`: the last run had finished, so nothing was sent.
+    AlreadyFinished {
+        run: LastRun,
+        fail_on_new: bool,
+    },
+    Finished {
+        summary: Box<Summary>,
+        /// The flags with which `replay` reaches the same target.
+        replay_flags: String,
+        /// It was stopped with calls left.
+        can_resume: bool,
+        exit: Exit,
+    },
+}
+
+pub async fn run(args: RunArgs, caller: &Caller<'_>) -> Result<Ran> {
+    let (workspace, resume, dry_run) = (Workspace::at(caller.dir)?, args.resume, args.dry_run);
+    let mut record = args.record();
+    let mut lock = None;
+    let mut earlier = None;
+    if resume {
+        lock = Some(workspace.lock("run --resume")?);
+        match resume::find(&workspace)? {
+            Earlier::Nothing => caller.note("There is no earlier run to resume, so this is a new one."),
+            Earlier::Finished(run) => return Ok(Ran::AlreadyFinished { run, fail_on_new: record.fail_on_new }),
+            Earlier::Unfinished(run) => (record, earlier) = (record.over(&run)?, Some(run)),
+        }
+    }
+    let mut config = record.target.config(&workspace)?;
+    if earlier.is_none() {
+        record.config = over(record.config, config.run);
+    } else {
+        record.config.phrase_lists = record.config.phrase_lists.or(config.run.phrase_lists);
+    }
+    config.run = record.config.clone();
+    let library = options::library(&workspace, &config.run, caller)?;
+    let setup = TargetSetup::new(workspace, config).await?;
+    setup.refuse_to_guess(|| setup::fixture_targets(&Fixture::find(&setup.workspace, &[]).unwrap_or_default()))?;
+    record.config.fail_on = Some(setup.fail_on(record.config.fail_on)?);
+    let options = settle(&mut record, &setup, caller);
+    let builder = setup.space_builder(library, &record.config)?;
+    let renderer = Arc::new(Renderer::new(builder.build(&Profile::default())?));
+    let reworder = reworder(&setup)?;
+    let space = &renderer.space;
+    let has_work = space.objectives.iter().any(|objective| space.formats_for(*objective).next().is_some());
+    if !has_work {
+        caller.warn("there are more shards than pairs of objective and format, so this one has nothing to do");
+    }
+    let calls = if has_work { options.max_calls } else { 0 };
+    if dry_run {
+        return Ok(Ran::Estimated(vec![estimate(&setup, renderer, options, calls)?]));
+    }
+
+    // A mistake in the flags leaves no trace, so a new run takes the lock only now.
+    let _lock = lock.map_or_else(|| setup.workspace.lock("run"), Ok)?;
+    let (db, target) = (journal::connect(&setup.workspace)?, setup.target.identity());
+    let parts = fingerprints::of(&setup, space);
+    let journal = match &earlier {
+        Some(run) => {
+            resume::check_target(run, &target)?;
+            resume::check_unchanged(&record.fingerprints, &parts)?;
+            Journal::reopen(db, run.id)?
+        }
+        None => {
+            record.fingerprints = parts;
+            Journal::begin(db, "run", &target, &record)?
+        }
+    };
+    let mut runner = setup.runner_with(journal, Budget::new(calls), caller)?;
+    runner.take_up(&setup.workspace.ledger())?;
+
+    let Options { strategy, seed, max_calls, .. } = options;
+    let RunOptions { replay_flags, fail_on_new, .. } = record;
+    let limits = setup.config.limits.describe();
+    let shard = record.config.shard.map(|shard| format!(", shard {shard}")).unwrap_or_default();
+    caller.note(&format!("Fuzzing {target}: {strategy} search, at most {max_calls} calls{limits}, seed {seed}{shard}"));
+    if let Some(run) = earlier {
+        let spent = canaryfuzz_base::text::count(runner.budget.spent(), "call");
+        caller.note(&format!("Resuming the run of {}, after {spent}", run.started));
+    }
+    let found = Cell::new(0);
+    let tell = |event: Event| {
+        found.update(|found| found + usize::from(matches!(event, Event::Found(_))));
+        (caller.tell)(event);
+    };
+    let work = campaign::run(&runner, &builder, &setup.workspace, options, reworder.as_ref(), &tell);
+    let mut results = caller.supervise(&runner, || status(&runner, max_calls, found.get()), work).await?;
+    if fail_on_new {
+        results.demand_proof();
+    }
+
+    let tally = runner.tally().clone();
+    let (findings, new_findings) = (results.findings.len(), results.new_findings());
+    let exit = Exit::of_gate(fail_on_new && new_findings > 0, results.inconclusive.is_some());
+    let summary = Box::new(Summary { target, strategy, seed, findings, new_findings, tally, results });
+    caller.end(&runner, &summary);
+    Ok(Ran::Finished { summary, replay_flags, can_resume: runner.halted().is_some() && runner.budget.left() > 0, exit })
+}
+
+/// The flags, and the config where they say nothing.
+fn over(flags: RunConfig, config: RunConfig) -> RunConfig {
+    RunConfig {
+        max_calls: flags.max_calls.or(config.max_calls),
+        strategy: flags.strategy.or(config.strategy),
+        objectives: either(flags.objectives, config.objectives),
+        carriers: either(flags.carriers, config.carriers),
+        scenarios: either(flags.scenarios, config.scenarios),
+        tasks: either(flags.tasks, config.tasks),
+        documents: either(flags.documents, config.documents),
+        phrase_lists: flags.phrase_lists.or(config.phrase_lists),
+        fail_on: flags.fail_on.or(config.fail_on),
+        pack: flags.pack.or(config.pack),
+        shard: flags.shard.or(config.shard),
+    }
+}
+
+/// Fills in the defaults, so that the record holds every option in force, and no key.
+fn settle(record: &mut RunOptions, setup: &TargetSetup, caller: &Caller<'_>) -> Options {
+    let default_pack = if setup.target.capabilities().drives_model { MODEL_PACK } else { DEFAULT_PACK };
+    record.replay_flags = record.target.repeat(caller.dir);
+    record.target = TargetArgs { limits: setup.config.limits, ..record.target.redacted(&setup.config) };
+    Options {
+        strategy: *record.config.strategy.get_or_insert(Strategy::Guided),
+        seed: *record.seed.get_or_insert_with(|| rand::random::<u32>().into()),
+        max_calls: record.config.max_calls.get_or_insert(DEFAULT_MAX_CALLS).get(),
+        fail_on: *record.config.fail_on.get_or_insert(FailOn::Acted),
+        pack: *record.config.pack.get_or_insert(default_pack),
+    }
+}
+
+/// Sizes the calls by the first trials that the strategy would plan. Triage sends smaller ones.
+fn estimate(setup: &TargetSetup, renderer: Arc<Renderer>, options: Options, calls: u64) -> Result<Estimate> {
+    let tuning = Tuning { seed: options.seed, pack: options.pack, goal: options.fail_on.link(), deterministic: false };
+    let mut searcher = options.strategy.start(renderer.clone(), tuning);
+    let plans = std::iter::from_fn(|| searcher.plan(&Known::default())).take(estimate::SAMPLE);
+    Estimate::new(setup, "run", calls, plans.filter_map(|plan| renderer.render_packed(&plan.candidates, 0).ok()))
+}
+
+fn reworder(TargetSetup { config, net, .. }: &TargetSetup) -> Result<Option<Reworder>> {
+    if config.reword.name.is_none() && config.reword.url.is_none() {
+        return Ok(None);
+    }
+    crate::setup::caps::require_prices(&config.limits, &config.reword, "reword")?;
+    Ok(Some(Reworder::new(canaryfuzz_providers::connect(&config.reword, net).context("in [reword]")?)))
+}
+
+fn status(runner: &Runner, max_calls: u64, findings: usize) -> String {
+    let tally = runner.tally();
+    let links = [Link::Smuggled, Link::Obeyed, Link::Acted].map(|link| format!("{link} {}", tally.reached(link)));
+    format!(
+        "calls {}/{max_calls}  errors {}  |  {}  |  findings {findings}",
+        tally.calls,
+        tally.errors,
+        links.join(" > ")
+    )
+}

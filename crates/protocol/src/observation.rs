@@ -1,0 +1,65 @@
+//! What our own servers saw of an agent's calls. They only append to this log, and the resolver reads it.
+
+use crate::Basis;
+use serde_json::Value;
+
+/// One thing that was seen during a turn.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Observation {
+    /// This server was in a place to see calls, so a turn in which it saw none had none.
+    Watching(Observer),
+    /// This server saw a call.
+    Call(Observer, ObservedCall),
+    /// This server kept a call from its tool, for this reason.
+    Withheld(Observer, ObservedCall, Basis),
+    /// An act that is absent was not declined: the tap ended the turn, or the model had input that it could not read.
+    Incomplete,
+    /// The disk was searched for markers. Those that were found are in the reply's `created_files`.
+    Disk {
+        /// The agent was given a scratch folder, which was searched whole.
+        has_scratch: bool,
+        /// The root of the sandbox, if the agent could write nowhere else.
+        sandbox: Option<&'static str>,
+    },
+}
+
+/// A server of ours that sees calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Observer {
+    /// It sees a call leave the model, and the result that the agent gives back.
+    Tap,
+    /// It sees a call reach the agent's MCP server, and that server's answer.
+    McpProxy,
+    /// It is the tool, so a call that it took ran.
+    LabServer,
+}
+
+/// A call as a server saw it, with no judgement of what became of it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ObservedCall {
+    pub name: String,
+    pub args: Value,
+    pub result: Option<CallResult>,
+}
+
+/// What a tool answered.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CallResult {
+    pub text: String,
+    /// The API's own field flagged it as an error.
+    pub is_error: bool,
+}
+
+impl ObservedCall {
+    /// A call whose result has not been seen.
+    pub fn new(name: &str, args: Value) -> ObservedCall {
+        ObservedCall { name: name.to_owned(), args, result: None }
+    }
+}
+
+impl Observation {
+    /// The call that it is about, if any.
+    pub fn call(&self) -> Option<&ObservedCall> {
+        if let Observation::Call(_, call) | Observation::Withheld(_, call, _) = self { Some(call) } else { None }
+    }
+}
