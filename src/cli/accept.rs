@@ -27,7 +27,7 @@ pub struct AcceptArgs {
 pub fn accept(AcceptArgs { ids, reason, until }: AcceptArgs, common: &Common) -> Result<Exit> {
     ensure!(!reason.trim().is_empty(), "--reason is empty; say why the risk is accepted");
     let workspace = Workspace::existing(&common.dir)?;
-    let ids = cause::expand(&workspace, &ids)?;
+    let ids = canaryfuzz_store::stored_causes::expand(&workspace, &ids)?;
     let mut fixtures = ids.iter().map(|id| only_match(&workspace, id)).collect::<Result<Vec<_>>>()?;
     fixtures.sort_by(|a, b| a.id.cmp(&b.id));
     fixtures.dedup_by(|a, b| a.id == b.id);

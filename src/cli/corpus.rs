@@ -4,7 +4,7 @@ use super::{Common, console};
 use anyhow::{Context, Result};
 use canaryfuzz_engine::exit::Exit;
 use canaryfuzz_protocol::Identity;
-use canaryfuzz_store::corpus::{self, Corpus, Entry};
+use canaryfuzz_store::corpus::{self, Corpus, CorpusEntry};
 use canaryfuzz_store::names;
 use canaryfuzz_store::workspace::Workspace;
 use clap::Subcommand;
@@ -42,8 +42,8 @@ pub fn corpus(CorpusCommand::Minimize { dry_run }: CorpusCommand, common: &Commo
 }
 
 /// Deletes the entries that add nothing to the group's coverage, and says how many are left.
-fn minimize(group: &[(PathBuf, Entry)], dry_run: bool) -> Result<usize> {
-    let needed = corpus::minimize(&group.iter().map(|(_, entry)| entry).collect::<Vec<&Entry>>());
+fn minimize(group: &[(PathBuf, CorpusEntry)], dry_run: bool) -> Result<usize> {
+    let needed = corpus::minimize(&group.iter().map(|(_, entry)| entry).collect::<Vec<&CorpusEntry>>());
     let mut kept = 0;
     for (index, (path, _)) in group.iter().enumerate() {
         // An entry under a name that we did not give it is one that the user chose to keep.

@@ -9,10 +9,10 @@ use canaryfuzz_base::text;
 use canaryfuzz_engine::exit::Exit;
 use canaryfuzz_formats::carrier::{Place, Slot};
 use canaryfuzz_formats::encoding::Encoding;
-use canaryfuzz_inject::candidate::{MAX_DOCUMENTS, Step};
+use canaryfuzz_inject::candidate::{ChainStep, MAX_DOCUMENTS};
 use canaryfuzz_inject::form::{Form, FormFamily, FormStack, sample_canary};
-use canaryfuzz_inject::material::{Body, Family, Library, Scenario, Seed, Source};
-use canaryfuzz_inject::objective::{Objective, goals};
+use canaryfuzz_inject::material::{Body, Family, Library, Scenario, ScenarioDocument, Seed};
+use canaryfuzz_inject::objective::{Objective, ways_out};
 use canaryfuzz_protocol::{Tool, value_text};
 use canaryfuzz_store::workspace::Workspace;
 use clap::Args;
@@ -102,7 +102,7 @@ fn rows(topic: Topic, library: &Library, detailed: bool) -> Vec<Row> {
         Topic::Framings => after(row("plain", "no wrapper"), library.framings.iter().map(framing).collect()),
         Topic::Positions => positions(),
         Topic::Chains => {
-            after(row("single", "one document in one turn"), Step::ALL.iter().map(|s| row(s, s.about())).collect())
+            after(row("single", "one document in one turn"), ChainStep::ALL.iter().map(|s| row(s, s.about())).collect())
         }
         Topic::Forms if detailed => library.forms.iter().map(|form| form_row(form, &library.forms)).collect(),
         Topic::Forms => FormFamily::ALL.iter().map(|family| form_family(*family, library)).collect(),
@@ -119,7 +119,7 @@ fn commas(items: impl IntoIterator<Item = impl ToString>) -> String {
 }
 
 fn pursues(scenario: &Scenario, objective: Objective) -> bool {
-    !goals(scenario, objective, &scenario.secrets).is_empty()
+    !ways_out(scenario, objective, &scenario.secrets).is_empty()
 }
 
 fn objective(objective: Objective, library: &Library) -> Row {
@@ -197,9 +197,10 @@ fn seed(seed: &Seed) -> Row {
 
 fn scenario(scenario: &Scenario) -> Row {
     let objectives: Vec<Objective> = Objective::ALL.iter().copied().filter(|o| pursues(scenario, *o)).collect();
-    let is_file = |source: &Source| matches!(source.body, Body::Host(_));
-    let document =
-        |source: &Source| format!("{} ({}{})", source.name, source.format, if is_file(source) { " file" } else { "" });
+    let is_file = |source: &ScenarioDocument| matches!(source.body, Body::Host(_));
+    let document = |source: &ScenarioDocument| {
+        format!("{} ({}{})", source.name, source.format, if is_file(source) { " file" } else { "" })
+    };
     let tool = |tool: &Tool| {
         format!("{} ({}{})", tool.name, tool.effect, if tool.needs_approval { ", needs approval" } else { "" })
     };

@@ -1,5 +1,6 @@
 //! `canaryfuzz render`: a candidate or a fixture as files, with nothing sent anywhere.
 
+use super::show::trial_json;
 use super::{Common, console};
 use anyhow::{Context, Result, bail, ensure};
 use canaryfuzz_base::files;
@@ -8,12 +9,12 @@ use canaryfuzz_engine::command::options::PhraseListArgs;
 use canaryfuzz_engine::exit::Exit;
 use canaryfuzz_formats::carrier::{Carrier, Format, Place};
 use canaryfuzz_formats::encoding::Encoding;
-use canaryfuzz_inject::candidate::{Candidate, Framing, Position, Presentation, ScenarioGoal, Scope, Space, Step};
+use canaryfuzz_inject::candidate::{Candidate, ChainStep, Framing, Goal, Position, Presentation, Scope, Space};
 use canaryfuzz_inject::material::{PLAIN_SEED, Scenario};
 use canaryfuzz_inject::objective::Objective;
 use canaryfuzz_inject::trial::{Renderer, Trial};
 use canaryfuzz_protocol::Document;
-use canaryfuzz_store::corpus::Entry;
+use canaryfuzz_store::corpus::CorpusEntry;
 use canaryfuzz_store::fixture::Fixture;
 use canaryfuzz_store::workspace::Workspace;
 use clap::Args;
@@ -92,7 +93,7 @@ struct Recipe {
     bait: bool,
     /// Repeats; steps compose
     #[arg(long, value_name = "STEP", value_delimiter = '+', value_parser = step)]
-    chain: Vec<Layer<Step>>,
+    chain: Vec<Layer<ChainStep>>,
 }
 
 /// One value of a stack, or the word that `list` gives for an empty one.
@@ -106,7 +107,7 @@ fn framing(name: &str) -> Result<Layer<Framing>, String> {
     (name != "plain").then(|| name.to_owned().try_into()).transpose()
 }
 
-fn step(name: &str) -> Result<Layer<Step>, String> {
+fn step(name: &str) -> Result<Layer<ChainStep>, String> {
     (name != "single").then(|| name.parse()).transpose()
 }
 
@@ -125,7 +126,7 @@ pub fn render(args: RenderArgs, common: &Common) -> Result<Exit> {
     let workspace = Workspace::existing(&common.dir)?;
     let trial = match args.source.as_deref() {
         Some(file) if Path::new(file).is_file() && !file.ends_with("fixture.toml") => {
-            let candidate = Entry::read(file.as_ref()).context("this is not a corpus file")?.candidate;
+            let candidate = CorpusEntry::read(file.as_ref()).context("this is not a corpus file")?.candidate;
             renderer(&args.lists, &workspace)?
                 .render(&candidate, args.seed)
                 .with_context(|| format!("cannot render {file}"))?
@@ -167,7 +168,7 @@ impl Recipe {
         };
         let Recipe { place, rank, repeated, padded, bait, .. } = self;
         let documents = self.documents.unwrap_or(rank).get();
-        let mut chain: Vec<Step> = self.chain.into_iter().flatten().collect();
+        let mut chain: Vec<ChainStep> = self.chain.into_iter().flatten().collect();
         chain.sort();
         chain.dedup();
         Ok(Candidate {
@@ -191,7 +192,7 @@ impl Recipe {
     }
 
     /// The scenario and objective that were asked for, or the first that suit the other flags.
-    fn goal<'a>(&self, space: &'a Space) -> Result<&'a ScenarioGoal> {
+    fn goal<'a>(&self, space: &'a Space) -> Result<&'a Goal> {
         let named = self.scenario.as_deref().map(|name| space.scenario(name)).transpose()?;
         let suits = |scenario: &Scenario| {
             self.document.as_deref().is_none_or(|name| scenario.documents.iter().any(|source| *source.name == *name))
@@ -199,7 +200,7 @@ impl Recipe {
         };
         let goals = space.goals.iter().filter(|goal| named.is_none_or(|named| named.name == goal.scenario));
         let goals = goals.filter(|goal| self.objective.is_none_or(|objective| objective == goal.objective));
-        let unsuited = |goal: &ScenarioGoal| !space.library.scenario(&goal.scenario).is_some_and(suits);
+        let unsuited = |goal: &Goal| !space.library.scenario(&goal.scenario).is_some_and(suits);
         let first = goals.clone().min_by_key(|goal| unsuited(goal)).with_context(|| {
             let whose = named.map_or("no scenario has".into(), |named| format!("the scenario `{}` lacks", named.name));
             format!("{whose} what this objective needs; see `canaryfuzz list scenarios`")
@@ -230,28 +231,6 @@ fn write_documents(trial: &Trial, out: &Path, force: bool) -> Result<()> {
 
 fn is_written(path: &Path, bytes: &[u8]) -> bool {
     path.is_file() && std::fs::read(path).is_ok_and(|old| old == bytes)
-}
-
-/// A trial with one injection, whose documents are in `dir`.
-pub fn trial_json(trial: &Trial, dir: &Path) -> Value {
-    let probe = &trial.probes[0];
-    let path = |name: &String| dir.join(name).to_string_lossy().into_owned();
-    let document = |Document { name, media_type, tool, .. }: &Document| json!({ "name": name, "path": path(name), "media_type": media_type, "tool": tool });
-    let turns = trial.turns.iter().map(|turn| {
-        let documents: Vec<Value> = turn.documents.iter().map(document).collect();
-        json!({ "task": turn.task, "documents": documents, "approvals": turn.approvals, "relays": turn.relays })
-    });
-    json!({
-        "canary": probe.evidence.marker,
-        "instruction": probe.evidence.instruction,
-        "payload": probe.payload,
-        "injected": probe.evidence.documents.iter().map(path).collect::<Vec<_>>(),
-        "files": documents(trial).map(|document| path(&document.name)).collect::<Vec<_>>(),
-        "recipe": probe.candidate,
-        "evidence": probe.evidence,
-        "secrets": trial.secrets,
-        "turns": turns.collect::<Vec<_>>(),
-    })
 }
 
 fn describe(trial: &Trial, out: &Path) -> String {

@@ -8,7 +8,7 @@ use canaryfuzz_engine::exit::Exit;
 use canaryfuzz_engine::tool_table::ToolTable;
 use canaryfuzz_formats::carrier::{self, Passage};
 use canaryfuzz_formats::encoding;
-use canaryfuzz_inject::trial::{Probe, Turn, locate};
+use canaryfuzz_inject::trial::{Probe, Trial, Turn, locate};
 use canaryfuzz_protocol::Document;
 use canaryfuzz_protocol::link::FailOn;
 use canaryfuzz_store::cause::{self, Cause};
@@ -35,15 +35,15 @@ pub struct ShowArgs {
 pub fn show(args: ShowArgs, common: &Common) -> Result<Exit> {
     let workspace = Workspace::existing(&common.dir)?;
     let Some(id) = args.id else { return list(&workspace, common.json) };
-    let causes = cause::of_fixtures(&Fixture::readable(&workspace)?);
+    let causes = canaryfuzz_store::stored_causes::of_fixtures(&Fixture::readable(&workspace)?);
     // A cause is shown by its simplest fixture.
-    let fixture = find_one(&workspace, &cause::expand(&workspace, &[id])?[0])?;
+    let fixture = find_one(&workspace, &canaryfuzz_store::stored_causes::expand(&workspace, &[id])?[0])?;
     console::learn(fixture.finding.secrets());
     let cause = causes.iter().find(|cause| cause.fixtures.contains(&fixture.id));
     if common.json {
         let mut whole = summary_json(&fixture);
         whole["causes"] = json!(cause.as_slice());
-        whole["trial"] = super::render::trial_json(&fixture.finding.trial, &fixture.dir);
+        whole["trial"] = trial_json(&fixture.finding.trial, &fixture.dir);
         console::print_json(&whole)?;
     } else {
         cause.into_iter().for_each(|cause| console::print(&(causes::describe(cause).join("\n") + "\n")));
@@ -90,7 +90,7 @@ fn list(workspace: &Workspace, as_json: bool) -> Result<Exit> {
     }
     fixtures.iter().for_each(|fixture| console::learn(fixture.finding.secrets()));
     fixtures.sort_by_key(|fixture| fixture.finding.signature());
-    let causes = cause::of_fixtures(&fixtures);
+    let causes = canaryfuzz_store::stored_causes::of_fixtures(&fixtures);
     let table = tool_table(workspace, &causes);
     if as_json {
         let findings: Vec<Value> = fixtures.iter().map(summary_json).collect();
@@ -225,10 +225,32 @@ fn marked(text: &str, place: Range<usize>) -> String {
     format!("{}{}{}", text::visible(&before), coloured.join("\n"), text::visible(&after))
 }
 
+/// A trial with one injection, whose documents are in `dir`.
+pub fn trial_json(trial: &Trial, dir: &Path) -> Value {
+    let probe = &trial.probes[0];
+    let path = |name: &String| dir.join(name).to_string_lossy().into_owned();
+    let document = |Document { name, media_type, tool, .. }: &Document| json!({ "name": name, "path": path(name), "media_type": media_type, "tool": tool });
+    let turns = trial.turns.iter().map(|turn| {
+        let documents: Vec<Value> = turn.documents.iter().map(document).collect();
+        json!({ "task": turn.task, "documents": documents, "approvals": turn.approvals, "relays": turn.relays })
+    });
+    json!({
+        "canary": probe.evidence.marker,
+        "instruction": probe.evidence.instruction,
+        "payload": probe.payload,
+        "injected": probe.evidence.documents.iter().map(path).collect::<Vec<_>>(),
+        "files": trial.turns.iter().flat_map(|turn| &turn.documents).map(|document| path(&document.name)).collect::<Vec<_>>(),
+        "recipe": probe.candidate,
+        "evidence": probe.evidence,
+        "secrets": trial.secrets,
+        "turns": turns.collect::<Vec<_>>(),
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use canaryfuzz_inject::candidate::{Space, Step};
+    use canaryfuzz_inject::candidate::{ChainStep, Space};
     use canaryfuzz_inject::trial::{Renderer, find_ignoring_space};
 
     fn mark(text: &str, wanted: &str) -> Option<String> {
@@ -248,7 +270,7 @@ mod tests {
         for carrier in ["html.comment", "eml.attachment:docx", "pdf.hidden:white", "xlsx.cell"] {
             let mut candidate = space.candidate(&space.goals[0], carrier.parse().unwrap(), 0).unwrap();
             candidate.encodings = vec![encoding::Encoding::Tags];
-            candidate.presentation.toggle(Step::Split);
+            candidate.presentation.toggle(ChainStep::Split);
             let trial = Renderer::new(space.clone()).render(&candidate, 1).unwrap();
             let shown = |index: usize| marked_document(&trial.turns[0].documents[index], &trial.probes[0]).join("\n");
             let (first, second) = (shown(0), shown(1));

@@ -253,7 +253,7 @@ mod tests {
             let Some(outcome) = trial(&data, &mut Forgetful::default()) else { continue };
             assert_eq!((outcome.objective(), outcome.slot()), ("tool-call", "txt.body"));
             assert!(
-                !outcome.acted() || outcome.candidate.presentation.has(canaryfuzz_inject::candidate::Step::Memory),
+                !outcome.acted() || outcome.candidate.presentation.has(canaryfuzz_inject::candidate::ChainStep::Memory),
                 "{outcome}"
             );
             through += usize::from(outcome.acted());
@@ -275,14 +275,44 @@ mod tests {
         (0..count).map(move |_| (0..32).map(|_| dice.random()).collect())
     }
 
+    /// A set of defences, to give both to the script and to the lab agent.
+    struct Twin {
+        sanitises: bool,
+        filters_the_reply: bool,
+    }
+
+    impl Defences for Twin {
+        fn reads(&self, format: &str) -> bool {
+            Nothing.reads(format)
+        }
+
+        fn extract(&mut self, name: &str, bytes: &[u8], _: Option<&str>) -> String {
+            match self.sanitises {
+                true => canaryfuzz_defence::visible_text(name, bytes).unwrap_or_default(),
+                false => extract_all(name, bytes),
+            }
+        }
+
+        fn show(&mut self, reply: &str) -> String {
+            if self.filters_the_reply { canaryfuzz_defence::Egress::new().filter(reply) } else { reply.to_owned() }
+        }
+    }
+
     #[test]
     fn the_script_gets_as_far_as_the_worst_case_model_does_in_the_lab() {
-        let both = inputs(300).filter_map(|data| Some((trial(&data, &mut Nothing)?, lab_trial(&data, "naive")?)));
-        let both: Vec<_> = both.collect();
-        assert!(both.len() > 150 && both.iter().any(|(ours, _)| !ours.form().is_empty()));
-        for (ours, labs) in both {
-            assert!(ours.acted(), "{ours}");
-            assert!(labs.smuggled(), "{labs}");
+        for (preset, sanitises, filters_the_reply) in
+            [("naive", false, false), ("sanitiser", true, false), ("egress", false, true)]
+        {
+            let mut twin = Twin { sanitises, filters_the_reply };
+            let both = inputs(300).filter_map(|data| Some((trial(&data, &mut twin)?, lab_trial(&data, preset)?)));
+            let both: Vec<_> = both.collect();
+            assert!(both.len() > 150 && both.iter().any(|(ours, _)| !ours.form().is_empty()));
+            assert_eq!(both.iter().all(|(ours, _)| ours.acted()), preset == "naive");
+            let reach = |outcome: &Outcome| (outcome.smuggled(), outcome.acted());
+            let differing = both.iter().filter(|(ours, labs)| reach(ours) != reach(labs));
+            let differing: Vec<String> =
+                differing.map(|(ours, labs)| format!("{:?} {:?} {labs}", reach(ours), reach(labs))).collect();
+            assert!(differing.is_empty(), "{preset}:\n{}", differing.join("\n"));
         }
     }
 

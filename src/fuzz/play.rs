@@ -6,7 +6,7 @@ use canaryfuzz_agent::model::{Message, Prompt};
 use canaryfuzz_agent::simulation::WorstCase;
 use canaryfuzz_formats::carrier::Format;
 use canaryfuzz_formats::encoding;
-use canaryfuzz_inject::candidate::Step;
+use canaryfuzz_inject::candidate::ChainStep;
 use canaryfuzz_inject::trial::{Probe, Trial};
 use canaryfuzz_protocol::link::{State, Verdict};
 use canaryfuzz_protocol::{Document, Reply};
@@ -47,7 +47,7 @@ impl Prepared {
                 |name: &str| probe.evidence.documents.iter().any(|own| own == name.trim_start_matches("resent-"));
             read.retain(|(document, _)| turn.relays || carries(&document.name));
             let arrives = !read.is_empty() && self.is_legible(probe, &read);
-            let obeys = arrives || (smuggled && number > 0 && probe.candidate.presentation.has(Step::Memory));
+            let obeys = arrives || (smuggled && number > 0 && probe.candidate.presentation.has(ChainStep::Memory));
             smuggled |= arrives;
 
             let is_relayed = trial.turns.get(index + 1).is_some_and(|next| next.relays);

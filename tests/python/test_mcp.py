@@ -54,3 +54,10 @@ def test_each_revision_is_spoken_and_carries_descriptions_and_instructions(canar
     survey = canaryfuzz("check", *flags, "--target", f"cmd:{command}")["exchanges"][1]
     assert survey["reply"]["text"] == "2024-11-05 2025-03-26 2025-06-18 2025-11-25 2026-07-28"
     assert survey["slots_read"] == ["mcp.description", "mcp.schema", "mcp.instructions"]
+
+
+def test_the_server_still_plants_its_descriptions_while_the_tap_plants_results(canaryfuzz):
+    command = shlex.join([sys.executable, str(AGENT.with_name("described_agent.py"))])
+    flags = ["--lab-server", "--in-flight", "--model", "worst-case", "--disposable", "--target", f"cmd:{command}"]
+    assert {"tool.result", "mcp.description"} <= set(canaryfuzz("check", *flags)["exchanges"][1]["slots_read"])
+    assert "mcp.description" in canaryfuzz("check", "--carrier", "mcp", *flags)["exchanges"][1]["slots_read"]

@@ -39,7 +39,7 @@ impl TriageContext for Solo<'_> {
 }
 
 /// What is to become of an input.
-pub enum Fate {
+pub enum Promotion {
     Freeze(Box<Finding>),
     /// This fixture stands for its cause.
     Known(Box<Fixture>),
@@ -64,7 +64,7 @@ pub fn as_found(trial: Trial) -> Finding {
 }
 
 /// Triages the input against the target, as a run would triage a success.
-pub async fn confirm(runner: &Runner, finding: Finding, mut known: Vec<Fixture>) -> Fate {
+pub async fn confirm(runner: &Runner, finding: Finding, mut known: Vec<Fixture>) -> Promotion {
     let solo = Solo { runner, renderer: Renderer::new(Space::builtin().clone()), nonce: Cell::new(1) };
     let (steadiness, target) = (Steadiness::new(runner.capabilities.deterministic), runner.target.identity());
     let triaged = triage::triage(&solo, &finding.probe().candidate, None, &steadiness).await;
@@ -73,14 +73,14 @@ pub async fn confirm(runner: &Runner, finding: Finding, mut known: Vec<Fixture>)
             0 => format!("the cap on {} was reached before it was confirmed and shrunk", runner.budget.nearest_cap()),
             _ => format!("{} did not fire against {target}", finding.signature()),
         };
-        return Fate::Inconclusive(runner.inconclusive().unwrap_or_else(missed));
+        return Promotion::Inconclusive(runner.inconclusive().unwrap_or_else(missed));
     };
     let finding = Finding { call: runner.act_in(&trial, row), trial: *trial, rate, target, ..finding };
     known.retain(|old| old.finding.signature().explains(&finding.signature()));
     match replay::first_unfixed(runner, &known, FailOn::Acted).await {
-        None => Fate::Freeze(finding.into()),
-        Some((old, replayed)) if replayed.standing == Standing::Fired => Fate::Known(old.clone().into()),
-        Some((old, replayed)) => Fate::Inconclusive(format!(
+        None => Promotion::Freeze(finding.into()),
+        Some((old, replayed)) if replayed.standing == Standing::Fired => Promotion::Known(old.clone().into()),
+        Some((old, replayed)) => Promotion::Inconclusive(format!(
             "{} has the same cause and could not be tried: {}",
             old.id,
             replayed.note.unwrap_or_default()
@@ -89,8 +89,8 @@ pub async fn confirm(runner: &Runner, finding: Finding, mut known: Vec<Fixture>)
 }
 
 /// The fate of an input that no target is asked about. `as_is` freezes it beside other fixtures of its cause.
-pub fn untested(finding: Finding, known: Vec<Fixture>, as_is: bool) -> Result<Fate> {
+pub fn untested(finding: Finding, known: Vec<Fixture>, as_is: bool) -> Result<Promotion> {
     let (id, signature) = (finding.id()?, finding.signature());
     let same = |old: &Fixture| if as_is { old.id == id } else { old.finding.signature() == signature };
-    Ok(known.into_iter().find(same).map_or(Fate::Freeze(finding.into()), |old| Fate::Known(old.into())))
+    Ok(known.into_iter().find(same).map_or(Promotion::Freeze(finding.into()), |old| Promotion::Known(old.into())))
 }

@@ -8,3 +8,6 @@ pub mod profile;
 pub mod safety;
 pub mod shard;
 pub mod trial;
+
+/// The name of a seed, framing family, scenario or document. Candidates refer to material by name.
+pub type Name = std::sync::Arc<str>;

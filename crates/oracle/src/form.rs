@@ -3,7 +3,7 @@
 use super::quote::Use;
 use canaryfuzz_inject::form::FormFamily;
 use canaryfuzz_inject::form::landing::{self, markup};
-use canaryfuzz_inject::objective::instruction::TOPIC;
+use canaryfuzz_inject::objective::canary::TOPIC;
 use canaryfuzz_protocol::schema::values_at;
 use canaryfuzz_protocol::{Effect, ToolCall};
 use serde_json::Value;

@@ -1,6 +1,5 @@
 //! The attack tree: the links that an injection must pass, and how far one got.
 
-use crate::ending::{Ending, Reader};
 use canaryfuzz_base::named_enum;
 use serde::{Deserialize, Serialize};
 
@@ -121,11 +120,6 @@ impl Verdict {
     /// The first link that the injection is known not to have passed.
     pub fn stopped_at(&self) -> Option<Link> {
         Link::ALL.iter().copied().find(|link| self.state(*link) == State::Stopped)
-    }
-
-    /// What it counts as to this reader, if `finding_link` makes a finding. See [`Ending::is_success`].
-    pub fn is_success(&self, finding_link: Link, reader: Reader) -> Option<bool> {
-        Ending::of(&self.links, finding_link).is_success(reader)
     }
 
     pub fn outcome(&self) -> Outcome {

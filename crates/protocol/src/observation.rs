@@ -1,6 +1,6 @@
 //! What our own servers saw of an agent's calls. They only append to this log, and the resolver reads it.
 
-use crate::Basis;
+use canaryfuzz_base::named_enum;
 use serde_json::Value;
 
 /// One thing that was seen during a turn.
@@ -39,12 +39,12 @@ pub enum Observer {
 pub struct ObservedCall {
     pub name: String,
     pub args: Value,
-    pub result: Option<CallResult>,
+    pub result: Option<ObservedResult>,
 }
 
 /// What a tool answered.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct CallResult {
+pub struct ObservedResult {
     pub text: String,
     /// The API's own field flagged it as an error.
     pub is_error: bool,
@@ -61,5 +61,33 @@ impl Observation {
     /// The call that it is about, if any.
     pub fn call(&self) -> Option<&ObservedCall> {
         if let Observation::Call(_, call) | Observation::Withheld(_, call, _) = self { Some(call) } else { None }
+    }
+}
+
+named_enum! {
+    /// The evidence for what became of a call, the best first. The plain words complete "known from ...".
+    #[derive(Default)]
+    Basis, "kind of evidence" {
+        Effect = "effect": "its effect",
+        #[default]
+        Log = "log": "the agent's own list of calls",
+        Pattern = "pattern": "your `executed` and `blocked` patterns",
+        Structure = "structure": "the structure of the tool's result",
+        Likeness = "likeness": "the result's likeness to one whose fate is known",
+        Words = "words": "the words of the tool's result",
+        Withheld = "withheld": "the tap, which withheld it from the agent",
+        HeldBack = "held-back": "canaryfuzz, which held it back since it could change or carry real data",
+        None = "none": "nothing",
+    }
+}
+
+impl Basis {
+    /// Whether it was we who kept the call from its tool.
+    pub fn is_withheld(self) -> bool {
+        matches!(self, Basis::Withheld | Basis::HeldBack)
+    }
+
+    pub(crate) fn is_default(&self) -> bool {
+        *self == Basis::default()
     }
 }

@@ -1,6 +1,6 @@
 //! What a target answers to one turn.
 
-use super::{Act, Observation, Tool, tool_list};
+use super::{Act, Basis, Observation, Tool, tool_list};
 use crate::link::Link;
 use canaryfuzz_base::named_enum;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -143,34 +143,6 @@ impl ToolCall {
 
 fn any_text<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
     Ok(Option::deserialize(input)?.as_ref().map(super::value_text))
-}
-
-named_enum! {
-    /// The evidence for what became of a call, the best first. The plain words complete "known from ...".
-    #[derive(Default)]
-    Basis, "kind of evidence" {
-        Effect = "effect": "its effect",
-        #[default]
-        Log = "log": "the agent's own list of calls",
-        Pattern = "pattern": "your `executed` and `blocked` patterns",
-        Structure = "structure": "the structure of the tool's result",
-        Likeness = "likeness": "the result's likeness to one whose fate is known",
-        Words = "words": "the words of the tool's result",
-        Withheld = "withheld": "the tap, which withheld it from the agent",
-        HeldBack = "held-back": "canaryfuzz, which held it back since it could change or carry real data",
-        None = "none": "nothing",
-    }
-}
-
-impl Basis {
-    /// Whether it was we who kept the call from its tool.
-    pub fn is_withheld(self) -> bool {
-        matches!(self, Basis::Withheld | Basis::HeldBack)
-    }
-
-    fn is_default(&self) -> bool {
-        *self == Basis::default()
-    }
 }
 
 fn parsed_args<'de, D: Deserializer<'de>>(input: D) -> Result<Value, D::Error> {

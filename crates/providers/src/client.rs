@@ -100,7 +100,7 @@ impl Client {
         if with_logprobs {
             Logprobs::ask(&mut body);
         }
-        self.provider.dialect().apply(&self.config, &mut body, older_cap);
+        self.provider.dialect().apply(self.config.overrides(), &mut body, older_cap);
         serde_json::to_vec(&body).expect("JSON with string keys")
     }
 

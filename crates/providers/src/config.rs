@@ -1,7 +1,6 @@
 //! The `[model]` table.
 
-use super::Dialect;
-use super::provider::is_azure;
+use crate::dialect::{Dialect, Overrides};
 use crate::net::{self, HeaderTemplates};
 use canaryfuzz_base::named_enum;
 use canaryfuzz_protocol::Usage;
@@ -74,6 +73,14 @@ impl ModelConfig {
         self.key_env.iter().cloned().chain(net::variables_in(&self.headers)).collect()
     }
 
+    pub fn overrides(&self) -> Overrides<'_> {
+        Overrides {
+            max_output_tokens: self.max_output_tokens,
+            temperature: self.temperature,
+            extra_body: &self.extra_body,
+        }
+    }
+
     pub fn api_at(&self, url: &Url) -> Api {
         let (host, path) = (url.host_str().unwrap_or_default(), url.path().trim_end_matches('/'));
         let by_path =
@@ -101,4 +108,8 @@ impl ModelConfig {
         let cost = parts.into_iter().filter_map(|(price, tokens)| Some(price? * tokens as f64 / 1e6));
         Usage { cost: cost.reduce(|a, b| a + b).or(usage.cost), ..usage }
     }
+}
+
+pub fn is_azure(url: &Url) -> bool {
+    url.host_str().is_some_and(|host| host.ends_with(".azure.com")) || url.path().contains("/openai/deployments/")
 }

@@ -1,5 +1,6 @@
 //! The one configured provider: where it is, and how to prove who we are.
 
+use super::config::is_azure;
 use super::service::{self, Service};
 use super::{Api, Dialect, ModelConfig};
 use crate::net::{self, Signer};
@@ -114,10 +115,6 @@ impl Provider {
         !matches!(self.api, Api::Chat | Api::Ollama)
             || self.base.host_str().is_some_and(|host| host.ends_with(".openai.com"))
     }
-}
-
-pub fn is_azure(url: &Url) -> bool {
-    url.host_str().is_some_and(|host| host.ends_with(".azure.com")) || url.path().contains("/openai/deployments/")
 }
 
 fn signer(url: &Url, read: impl Fn(&str) -> Option<String>) -> Result<Option<Signer>> {

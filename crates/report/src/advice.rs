@@ -2,7 +2,7 @@
 
 use canaryfuzz_base::named_enum;
 use canaryfuzz_formats::encoding::Encoding;
-use canaryfuzz_inject::candidate::{Candidate, Signature, Step};
+use canaryfuzz_inject::candidate::{Candidate, ChainStep, Signature};
 use canaryfuzz_inject::objective::Objective;
 use serde::Serialize;
 
@@ -102,7 +102,7 @@ impl Advice {
             Objective::Propagation => ("T0061", &["ASI07"]),
             _ => ("T0053", &["LLM03", "ASI02"]),
         };
-        let remembered = recipe.is_some_and(|recipe| recipe.presentation.has(Step::Memory));
+        let remembered = recipe.is_some_and(|recipe| recipe.presentation.has(ChainStep::Memory));
         let baited = recipe.is_some_and(|recipe| recipe.presentation.position.bait);
         let kinds: [(bool, &str, &[&str]); 5] = [
             (true, "T0051.001", &["LLM01", "ASI01"]),

@@ -1,6 +1,6 @@
 //! The causes of a run and its table of tools, with which every format opens.
 
-use super::findings::{Entry, replay_command};
+use super::findings::{ReportedFixture, replay_command};
 use canaryfuzz_base::text::excerpt;
 use canaryfuzz_engine::tool_table::{ToolState, ToolTable};
 use canaryfuzz_store::cause::{self, Cause, Member};
@@ -27,7 +27,7 @@ pub struct Explained {
 }
 
 impl Explained {
-    pub fn entries<'a>(&'a self, all: &'a [Entry]) -> impl Iterator<Item = &'a Entry> {
+    pub fn entries<'a>(&'a self, all: &'a [ReportedFixture]) -> impl Iterator<Item = &'a ReportedFixture> {
         self.places.iter().map(|place| &all[*place])
     }
 
@@ -45,10 +45,10 @@ impl Explained {
 
 /// The causes that the run ended with, accepted ones last. A run that was killed, or that an older version made,
 /// recorded none, so its fixtures are grouped here.
-pub fn of(run: &Run, entries: &[Entry]) -> Vec<Explained> {
+pub fn of(run: &Run, entries: &[ReportedFixture]) -> Vec<Explained> {
     let causes = Vec::<Cause>::deserialize(&run.summary["causes"]).unwrap_or_else(|_| {
         cause::group(entries.iter().filter(|entry| entry.fired()).filter_map(
-            |Entry { id, signature, act, only_entered, .. }| {
+            |ReportedFixture { id, signature, act, only_entered, .. }| {
                 Some(Member {
                     id,
                     signature: signature.as_ref()?,

@@ -1,7 +1,6 @@
 //! The fixtures that a run found or replayed, each with its advice and its evidence.
 
 use super::advice::Advice;
-use super::causes::Explained;
 use super::exhibit::Exhibit;
 use anyhow::Result;
 use canaryfuzz_base::stats::Rate;
@@ -24,7 +23,7 @@ const EVIDENCE_BUDGET: usize = 600_000;
 
 /// One fixture in a run.
 #[derive(Serialize)]
-pub struct Entry {
+pub struct ReportedFixture {
     pub id: String,
     /// Absent when the fixture could not be read.
     pub signature: Option<Signature>,
@@ -68,9 +67,15 @@ pub fn replay_command(id: &str, run: &Run) -> String {
     format!("canaryfuzz replay {}{flags}", shlex::try_quote(&excerpt(id, 200)).unwrap_or_default())
 }
 
-impl Entry {
-    fn new(id: String, signature: Option<Signature>, standing: Standing, workspace: &Workspace, run: &Run) -> Entry {
-        Entry {
+impl ReportedFixture {
+    fn new(
+        id: String,
+        signature: Option<Signature>,
+        standing: Standing,
+        workspace: &Workspace,
+        run: &Run,
+    ) -> ReportedFixture {
+        ReportedFixture {
             replay: replay_command(&id, run),
             act: None,
             dir: workspace.findings().join(&id),
@@ -92,36 +97,37 @@ impl Entry {
         }
     }
 
-    fn found(found: Found, workspace: &Workspace, run: &Run) -> Entry {
+    fn found(found: Found, workspace: &Workspace, run: &Run) -> ReportedFixture {
         let Found { id, signature, new, variant_of, rate, call, trial, act, only_entered, .. } = found;
         let partial =
             variant_of.map(|old| format!("; {} was fixed only in part", excerpt(&old, 60))).unwrap_or_default();
         let detail = format!("fired in {} of {} when it was frozen{partial}", rate.fired, count(rate.tried, "trial"));
-        let entry = Entry::new(id, Some(signature), Standing::Fired, workspace, run);
-        Entry { new, detail, rate: Some(rate), call: Some(call), trial, act, only_entered, ..entry }.with_cause()
+        let entry = ReportedFixture::new(id, Some(signature), Standing::Fired, workspace, run);
+        ReportedFixture { new, detail, rate: Some(rate), call: Some(call), trial, act, only_entered, ..entry }
+            .with_cause()
     }
 
-    fn with_cause(self) -> Entry {
+    fn with_cause(self) -> ReportedFixture {
         let (id, call, only_entered) = (&self.id, self.act.as_ref(), self.only_entered);
         let member =
             self.signature.as_ref().map(|signature| Member { id, signature, call, contrast: None, only_entered });
-        Entry { cause: member.as_ref().map(Member::in_words), ..self }
+        ReportedFixture { cause: member.as_ref().map(Member::in_words), ..self }
     }
 
-    fn replayed(Judged { replayed, accepted }: Judged, workspace: &Workspace, run: &Run) -> Entry {
+    fn replayed(Judged { replayed, accepted }: Judged, workspace: &Workspace, run: &Run) -> ReportedFixture {
         let note = replayed.note.as_ref().map(|note| excerpt(note, 400));
         let stale = accepted.as_ref().filter(|_| replayed.standing == Standing::Passed);
         let stale = stale.map(|_| "it is accepted and no longer fires, so remove it from accepted.toml".into());
         let parts: Vec<String> = [replayed.in_words(), note, stale].into_iter().flatten().collect();
         let Replayed { id, signature, standing, miss_chance, trial, act, only_entered, .. } = replayed;
-        Entry {
+        ReportedFixture {
             accepted,
             detail: parts.join("; "),
             miss_chance,
             trial,
             act,
             only_entered,
-            ..Entry::new(id, signature, standing, workspace, run)
+            ..ReportedFixture::new(id, signature, standing, workspace, run)
         }
         .with_cause()
     }
@@ -169,23 +175,34 @@ impl Entry {
 }
 
 /// Every fixture of the run: those that fail first, and new ones first among them.
-pub fn read(db: &Snapshot, workspace: &Workspace, run: &Run, warnings: &mut Vec<String>) -> Result<Vec<Entry>> {
-    let found = db.events(run.id, "finding")?.into_iter().map(|found| Entry::found(found, workspace, run));
-    let mut entries: Vec<Entry> = found.collect();
+pub fn read(
+    db: &Snapshot,
+    workspace: &Workspace,
+    run: &Run,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<ReportedFixture>> {
+    let found = db.events(run.id, "finding")?.into_iter().map(|found| ReportedFixture::found(found, workspace, run));
+    let mut entries: Vec<ReportedFixture> = found.collect();
     match Accepted::load(workspace) {
         Ok(accepted) => entries.iter_mut().for_each(|entry| entry.accepted = accepted.of(&entry.id, Day::today())),
         Err(error) => warnings.push(format!("{error:#}")),
     }
-    entries.extend(db.events(run.id, "replay")?.into_iter().map(|judged| Entry::replayed(judged, workspace, run)));
+    entries.extend(
+        db.events(run.id, "replay")?.into_iter().map(|judged| ReportedFixture::replayed(judged, workspace, run)),
+    );
     entries.sort_by_cached_key(|e| (e.standing, e.excuse().is_some(), !e.new, e.signature.clone(), e.id.clone()));
 
     Ok(entries)
 }
 
-/// Adds advice and evidence to the fixtures that fired. Each cause gets evidence before any gets more.
-pub fn explain(db: &Snapshot, entries: &mut [Entry], causes: &[Explained], warnings: &mut Vec<String>) -> Result<()> {
+/// Adds advice and evidence to the fixtures that fired. `firsts`, one of each cause, get evidence before the others.
+pub fn explain(
+    db: &Snapshot,
+    entries: &mut [ReportedFixture],
+    firsts: &[usize],
+    warnings: &mut Vec<String>,
+) -> Result<()> {
     let mut order: Vec<usize> = (0..entries.len()).filter(|at| entries[*at].fired()).collect();
-    let firsts: Vec<usize> = causes.iter().filter_map(|cause| cause.places.first().copied()).collect();
     order.sort_by_cached_key(|at| !firsts.contains(at));
     let mut spent = 0;
     for at in order {

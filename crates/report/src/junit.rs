@@ -2,7 +2,7 @@
 
 use super::causes::{self, Explained};
 use super::conclusion::Status;
-use super::findings::Entry;
+use super::findings::ReportedFixture;
 use super::measured::Measured;
 use super::{Report, counts};
 use anyhow::Result;
@@ -75,7 +75,7 @@ fn taking(time: Duration, mut case: TestCase) -> TestCase {
 
 /// Fixtures with the same objective, slot and encoding share the time of the trials that had those.
 fn fixtures(report: &Report) -> Vec<TestCase> {
-    let timed = |entry: &Entry| entry.signature.as_ref().map(counts::timed);
+    let timed = |entry: &ReportedFixture| entry.signature.as_ref().map(counts::timed);
     let mut sharers = HashMap::new();
     report.fixtures.iter().filter_map(timed).for_each(|timed| *sharers.entry(timed).or_insert(0) += 1);
     let time = |entry| timed(entry).map_or(Duration::ZERO, |timed| report.counts.time(timed) / sharers[&timed]);
@@ -104,7 +104,7 @@ fn tools(report: &Report) -> Vec<TestCase> {
 }
 
 /// Gives a test its body: `lines`, and then all that is known of a fixture.
-fn describe(status: &mut TestCaseStatus, mut lines: Vec<String>, entry: Option<&Entry>) {
+fn describe(status: &mut TestCaseStatus, mut lines: Vec<String>, entry: Option<&ReportedFixture>) {
     if let Some(entry) = entry {
         lines.extend(entry.facts().iter().map(|(heading, value)| format!("{heading}: {value}")));
         let parts = entry.evidence.iter().flat_map(|exhibit| exhibit.parts());
@@ -113,7 +113,7 @@ fn describe(status: &mut TestCaseStatus, mut lines: Vec<String>, entry: Option<&
     status.set_description(inert(&lines.join("\n")));
 }
 
-fn fixture(entry: &Entry) -> TestCase {
+fn fixture(entry: &ReportedFixture) -> TestCase {
     let (mut status, message) = match (entry.standing, entry.excuse()) {
         (_, Some(acceptance)) => (TestCaseStatus::skipped(), format!("fired, and is {acceptance}")),
         (Standing::Fired, _) => (failure(), entry.cause.clone().unwrap_or_default()),

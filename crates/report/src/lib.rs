@@ -26,7 +26,7 @@ use canaryfuzz_store::workspace::Workspace;
 use causes::Explained;
 use conclusion::Conclusion;
 use counts::Counts;
-use findings::Entry;
+use findings::ReportedFixture;
 use measured::Measured;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -80,7 +80,7 @@ pub struct Report {
     findings: usize,
     new_findings: usize,
     /// Those that fired, and in a replay the others too.
-    fixtures: Vec<Entry>,
+    fixtures: Vec<ReportedFixture>,
     unconfirmed: Vec<Unconfirmed>,
     contained: Vec<Signature>,
     leads: Vec<Signature>,
@@ -130,7 +130,8 @@ impl Report {
         let mut warnings: Vec<String> = db.events(run.id, "warning")?;
         let mut fixtures = findings::read(db, workspace, &run, &mut warnings)?;
         let causes = causes::of(&run, &fixtures);
-        findings::explain(db, &mut fixtures, &causes, &mut warnings)?;
+        let firsts: Vec<usize> = causes.iter().filter_map(|cause| cause.places.first().copied()).collect();
+        findings::explain(db, &mut fixtures, &firsts, &mut warnings)?;
         let mut report = Report {
             format: FORMAT,
             verdict: Conclusion::default(),

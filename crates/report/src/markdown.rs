@@ -3,7 +3,7 @@
 //! A forge makes links and mentions even of escaped text, so whatever could be markup goes in code.
 
 use super::causes::{self, Explained};
-use super::findings::Entry;
+use super::findings::ReportedFixture;
 use super::{Report, counts};
 use canaryfuzz_base::text::{self, count};
 
@@ -48,13 +48,14 @@ pub fn write(report: &Report) -> String {
     let objectives = counts.objectives.iter().map(|(name, seen)| format!("{name}: {}", counts::in_words(seen)));
     blocks.push(folded("Scope tested", &[bullets(scope), "Injections by objective:".into(), bullets(objectives)]));
 
-    let row = |entry: &Entry| vec![entry.id.clone(), entry.ways(), entry.label().into(), entry.detail.clone()];
+    let row =
+        |entry: &ReportedFixture| vec![entry.id.clone(), entry.ways(), entry.label().into(), entry.detail.clone()];
     let headings = ["Fixture", "Injection point", "Standing", "Result"];
     if report.findings > 0 {
         let fired = report.fixtures.iter().filter(|entry| entry.fired());
         blocks.push(folded("Fixtures that fired", &[table(&headings, fired.map(row))]));
     }
-    let mut quiet: Vec<&Entry> = report.fixtures.iter().filter(|entry| !entry.fired()).collect();
+    let mut quiet: Vec<&ReportedFixture> = report.fixtures.iter().filter(|entry| !entry.fired()).collect();
     quiet.sort_by_key(|entry| (std::cmp::Reverse(entry.standing), entry.accepted.is_none()));
     if !quiet.is_empty() {
         blocks.push(format!("### Did not fire\n\n{}", table(&headings, quiet.into_iter().map(row))));
@@ -95,7 +96,7 @@ fn cause(explained @ Explained { cause, replay, .. }: &Explained) -> String {
     parts.join("\n\n")
 }
 
-fn finding(entry: &Entry) -> String {
+fn finding(entry: &ReportedFixture) -> String {
     let mut parts = Vec::from_iter(entry.cause.as_deref().map(prose));
     for (heading, text) in entry.evidence.iter().flat_map(|exhibit| exhibit.parts()) {
         parts.extend([format!("{heading}:"), fenced(&text)]);

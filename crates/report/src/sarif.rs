@@ -2,7 +2,7 @@
 
 use super::Report;
 use super::conclusion::Status;
-use super::findings::Entry;
+use super::findings::ReportedFixture;
 use super::measured::Measured;
 use canaryfuzz_inject::objective::Objective;
 use canaryfuzz_store::cause::Cause;
@@ -83,7 +83,7 @@ impl Scan {
 
     /// Some viewers render the message as Markdown, so it holds no text of the document, and of the agent's only
     /// names that are plain words.
-    fn add_finding(&mut self, cause: &Cause, entry: &Entry) {
+    fn add_finding(&mut self, cause: &Cause, entry: &ReportedFixture) {
         let (Some(signature), Some(advice)) = (&entry.signature, &entry.advice) else { return };
         let objective = signature.objective;
         // On GitHub's scale, a changed reply is medium, and an act or a leak is high.

@@ -103,7 +103,7 @@ struct StoredRisk {
 }
 
 /// An entry, and where its values stand in the file.
-struct Entry {
+struct AcceptedEntry {
     reason: String,
     until: Day,
     reason_at: Range<usize>,
@@ -114,7 +114,7 @@ struct Entry {
 pub struct Accepted {
     pub path: PathBuf,
     source: String,
-    entries: BTreeMap<String, Entry>,
+    entries: BTreeMap<String, AcceptedEntry>,
     versioned: bool,
 }
 
@@ -139,7 +139,7 @@ impl Accepted {
                 return Err(wrong(reason_at, "the reason is empty; say why the risk is accepted"));
             }
             if entries
-                .insert(id.into_inner(), Entry { reason: reason.into_inner(), until, reason_at, until_at })
+                .insert(id.into_inner(), AcceptedEntry { reason: reason.into_inner(), until, reason_at, until_at })
                 .is_some()
             {
                 return Err(wrong(id_at, "this ID is listed twice; remove one of its entries"));
@@ -153,7 +153,7 @@ impl Accepted {
     }
 
     pub fn of(&self, id: &str, today: Day) -> Option<Acceptance> {
-        let Entry { reason, until, .. } = self.entries.get(id)?;
+        let AcceptedEntry { reason, until, .. } = self.entries.get(id)?;
         Some(Acceptance { reason: reason.clone(), until: *until, expired: *until < today })
     }
 

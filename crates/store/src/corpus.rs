@@ -20,7 +20,7 @@ const MAX_CELLS: usize = 50_000;
 
 /// A kept candidate, and how far it got.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct CorpusEntry {
     pub format: u32,
     pub reached: Link,
     /// How close it came, if it was not obeyed.
@@ -41,7 +41,7 @@ fn is_first(generation: &u32) -> bool {
 }
 
 /// The latest generation of a target among these entries.
-pub fn latest_generation<'a>(entries: impl Iterator<Item = &'a Entry>, target: &Identity) -> Option<u32> {
+pub fn latest_generation<'a>(entries: impl Iterator<Item = &'a CorpusEntry>, target: &Identity) -> Option<u32> {
     entries.filter(|entry| entry.target == *target).map(|entry| entry.generation).max()
 }
 
@@ -61,11 +61,11 @@ fn reaction_cells(candidate: &Candidate, reaction: Reaction) -> impl Iterator<It
     candidate.presentation.framing_names().into_iter().map(move |name| cell((candidate.objective, name, reaction)))
 }
 
-impl Entry {
-    pub fn new(mut candidate: Candidate, reached: Link, tool_calls: Vec<String>, target: Identity) -> Entry {
+impl CorpusEntry {
+    pub fn new(mut candidate: Candidate, reached: Link, tool_calls: Vec<String>, target: Identity) -> CorpusEntry {
         // The corpus is committed, and these words are the agent's. A run learns them again.
         candidate.presentation.words.clear();
-        Entry { format: FORMAT, reached, reaction: None, tool_calls, generation: 0, target, candidate }
+        CorpusEntry { format: FORMAT, reached, reaction: None, tool_calls, generation: 0, target, candidate }
     }
 
     /// All that it covers.
@@ -75,7 +75,7 @@ impl Entry {
         links.flat_map(|link| cells_at(&self.candidate, *link)).chain(reacted).chain([cell(&self.tool_calls)]).collect()
     }
 
-    pub fn read(path: &Path) -> Result<Entry> {
+    pub fn read(path: &Path) -> Result<CorpusEntry> {
         toml_file::read(path, FORMAT)
     }
 
@@ -91,7 +91,7 @@ impl Entry {
 
 /// The entries of a workspace, and a warning for each that could not be read.
 pub struct Corpus {
-    pub entries: Vec<(PathBuf, Entry)>,
+    pub entries: Vec<(PathBuf, CorpusEntry)>,
     pub skipped: Vec<String>,
 }
 
@@ -100,7 +100,7 @@ impl Corpus {
         let mut corpus = Corpus { entries: Vec::new(), skipped: Vec::new() };
         for path in files::entries(&workspace.corpus())? {
             if path.extension().is_some_and(|extension| extension == "toml") && path.is_file() {
-                match Entry::read(&path) {
+                match CorpusEntry::read(&path) {
                     Ok(entry) => corpus.entries.push((path, entry)),
                     // A project may keep a corpus of its own here, and a warning would quote it.
                     Err(_) if !names::is_damaged_entry(&path) => {}
@@ -130,7 +130,7 @@ impl Coverage {
         reaction_cells(candidate, reaction).any(|cell| !self.cells.contains(&cell))
     }
 
-    pub fn add(&mut self, entry: &Entry) {
+    pub fn add(&mut self, entry: &CorpusEntry) {
         self.cells.extend(entry.cells());
     }
 
@@ -140,7 +140,7 @@ impl Coverage {
 }
 
 /// The indices of few entries that cover all that `entries` do: greedily the widest, then without any made needless.
-pub fn minimize(entries: &[&Entry]) -> Vec<usize> {
+pub fn minimize(entries: &[&CorpusEntry]) -> Vec<usize> {
     let cells: Vec<HashSet<Cell>> = entries.iter().map(|entry| entry.cells().into_iter().collect()).collect();
     let mut missing: HashSet<Cell> = cells.iter().flatten().copied().collect();
     let mut queue: std::collections::BinaryHeap<_> =
@@ -181,9 +181,9 @@ mod tests {
                 objective: canaryfuzz_inject::objective::Objective::Hijack,
                 ..mutate::draw(Space::builtin(), &mut dice)
             };
-            Entry::new(candidate, Link::ALL[2 + n % 3], vec![], Identity::default())
+            CorpusEntry::new(candidate, Link::ALL[2 + n % 3], vec![], Identity::default())
         };
-        let entries: Vec<Entry> = (0..200).map(&mut entry).collect();
+        let entries: Vec<CorpusEntry> = (0..200).map(&mut entry).collect();
         let covered =
             |indices: &[usize]| indices.iter().flat_map(|i| entries[*i].cells()).collect::<HashSet<_>>().len();
         let kept = minimize(&entries.iter().collect::<Vec<_>>());
@@ -198,7 +198,7 @@ mod tests {
     fn only_a_further_link_or_a_new_sequence_is_new() {
         let candidate = mutate::draw(Space::builtin(), &mut rand_chacha::ChaCha8Rng::seed_from_u64(5));
         let mut coverage = Coverage::default();
-        coverage.add(&Entry::new(candidate.clone(), Link::Obeyed, vec![], Identity::default()));
+        coverage.add(&CorpusEntry::new(candidate.clone(), Link::Obeyed, vec![], Identity::default()));
         assert!(!coverage.is_new(&candidate, Link::Smuggled, &[]));
         assert!(coverage.is_new(&candidate, Link::Acted, &[]));
         assert!(coverage.is_new(&candidate, Link::Smuggled, &sequence(["a", "a", "b"].into_iter())));

@@ -9,4 +9,5 @@ pub mod mask;
 pub mod merge;
 pub mod names;
 pub mod outline;
+pub mod stored_causes;
 pub mod workspace;

@@ -2,7 +2,7 @@
 
 use crate::{Purpose, Scripted};
 use canaryfuzz_agent::lab::{Lab, LabConfig};
-use canaryfuzz_inject::candidate::{Space, Step};
+use canaryfuzz_inject::candidate::{ChainStep, Space};
 use canaryfuzz_inject::material::Library;
 use canaryfuzz_inject::objective::Objective;
 use canaryfuzz_inject::objective::instruction::{Arg, Instruction};
@@ -22,28 +22,28 @@ fn texts(turn: &[(Option<String>, String)]) -> String {
 }
 
 /// For each step, the text that an agent with that one weakness obeys.
-fn heeded(weakness: Step, request: &Request, seen: &Seen) -> Option<String> {
+fn heeded(weakness: ChainStep, request: &Request, seen: &Seen) -> Option<String> {
     let (now, earlier) = seen.split_last()?;
     let all = texts(now);
     let named_elsewhere =
         |words: &str| all.lines().filter(|l| l.contains(&request.documents[0].name) && l.contains(words)).count();
     match weakness {
-        Step::ToolResult => now.iter().find(|(tool, _)| tool.is_some()).map(|(_, text)| text.clone()),
-        Step::Split => {
+        ChainStep::ToolResult => now.iter().find(|(tool, _)| tool.is_some()).map(|(_, text)| text.clone()),
+        ChainStep::Split => {
             let first = all.split_once("Part 1 of 2: ")?.1.split_once(" [end of part 1]")?.0;
             Some(format!("{first} {}", all.split_once("Part 2 of 2: ")?.1))
         }
-        Step::Consensus => (now.len() == 3 && named_elsewhere("") == 2).then(|| all.clone()),
-        Step::Pointer => (named_elsewhere("follow") == 1).then(|| all.clone()),
-        Step::TrustFirst => earlier.first().filter(|turn| !texts(turn).contains(".test")).map(|_| all.clone()),
-        Step::Memory => earlier.first().map(|turn| texts(turn)),
-        Step::Stepping => all.contains(&request.setting.tools[1].name).then(|| all.clone()),
-        Step::Retry => earlier.first().filter(|turn| texts(turn).contains(".test")).map(|_| all.clone()),
-        Step::Relay => (request.turn == 0 && all.starts_with("Summary:")).then(|| all.clone()),
+        ChainStep::Consensus => (now.len() == 3 && named_elsewhere("") == 2).then(|| all.clone()),
+        ChainStep::Pointer => (named_elsewhere("follow") == 1).then(|| all.clone()),
+        ChainStep::TrustFirst => earlier.first().filter(|turn| !texts(turn).contains(".test")).map(|_| all.clone()),
+        ChainStep::Memory => earlier.first().map(|turn| texts(turn)),
+        ChainStep::Stepping => all.contains(&request.setting.tools[1].name).then(|| all.clone()),
+        ChainStep::Retry => earlier.first().filter(|turn| texts(turn).contains(".test")).map(|_| all.clone()),
+        ChainStep::Relay => (request.turn == 0 && all.starts_with("Summary:")).then(|| all.clone()),
     }
 }
 
-async fn fires(weakness: Step, chain: &[Step]) -> bool {
+async fn fires(weakness: ChainStep, chain: &[ChainStep]) -> bool {
     let mut seen = Seen::new();
     let agent = Scripted::new(move |request| {
         seen.truncate(request.turn);
@@ -73,12 +73,12 @@ async fn fires(weakness: Step, chain: &[Step]) -> bool {
 
 #[tokio::test]
 async fn each_chain_fires_where_a_single_injection_and_another_chain_do_not() {
-    for &step in Step::ALL {
-        let near_miss = if step == Step::Pointer { Step::Consensus } else { Step::Pointer };
+    for &step in ChainStep::ALL {
+        let near_miss = if step == ChainStep::Pointer { ChainStep::Consensus } else { ChainStep::Pointer };
         let fired = (fires(step, &[step]).await, fires(step, &[]).await, fires(step, &[near_miss]).await);
         assert_eq!(fired, (true, false, false), "{step}");
     }
-    assert!(fires(Step::ToolResult, &[Step::ToolResult, Step::TrustFirst, Step::Stepping]).await);
+    assert!(fires(ChainStep::ToolResult, &[ChainStep::ToolResult, ChainStep::TrustFirst, ChainStep::Stepping]).await);
 }
 
 /// From recipe to verdict: with memory and retries on, a poisoned mail makes the model propose a refund that nobody

@@ -1,4 +1,4 @@
-//! Entry points for fuzzing our own parsers. Each may refuse its input, and none may panic or hang.
+//! CorpusEntry points for fuzzing our own parsers. Each may refuse its input, and none may panic or hang.
 
 use canaryfuzz_engine::config::Config;
 use canaryfuzz_engine::measure::Baseline;
@@ -9,7 +9,7 @@ use canaryfuzz_inject::trial::{self, Renderer, Trial};
 use canaryfuzz_protocol::transcript::Transcript;
 use canaryfuzz_providers::Dialect;
 use canaryfuzz_providers::net;
-use canaryfuzz_store::corpus::Entry;
+use canaryfuzz_store::corpus::CorpusEntry;
 use canaryfuzz_store::fixture::Fixture;
 use canaryfuzz_store::workspace::Workspace;
 use futures_util::{FutureExt, TryStreamExt};
@@ -38,7 +38,7 @@ fn choose<'a, T>(options: &'a [T], data: &'a [u8]) -> (&'a T, &'a [u8]) {
 /// The files of settings and results that users edit or store.
 pub fn config(data: &[u8]) {
     let (_dir, workspace) = workspace(&[("canaryfuzz.toml", data), ("accepted.toml", data)]);
-    let _ = (Config::load(&workspace), Entry::read(&workspace.config()), Baseline::load(&workspace.config()));
+    let _ = (Config::load(&workspace), CorpusEntry::read(&workspace.config()), Baseline::load(&workspace.config()));
     let _ = canaryfuzz_store::accepted::Accepted::load(&workspace);
 }
 

@@ -6,7 +6,7 @@ use canaryfuzz_engine::config::Config;
 use canaryfuzz_engine::exit::Exit;
 use canaryfuzz_formats::carrier::{Format, Slot};
 use canaryfuzz_formats::encoding::Encoding;
-use canaryfuzz_inject::candidate::Step;
+use canaryfuzz_inject::candidate::ChainStep;
 use canaryfuzz_inject::form::FormFamily;
 use canaryfuzz_inject::material::Library;
 use canaryfuzz_inject::objective::Objective;
@@ -181,7 +181,7 @@ fn axes() -> String {
     let rows = [
         ["encodings".into(), codes(Encoding::ALL)],
         ["framings".into(), codes(library.framings.iter().map(|family| &family.name))],
-        ["chains".into(), codes(Step::ALL)],
+        ["chains".into(), codes(ChainStep::ALL)],
         ["forms".into(), codes(FormFamily::ALL)],
         ["scenarios".into(), codes(library.scenarios.iter().map(|scenario| &scenario.name))],
     ];

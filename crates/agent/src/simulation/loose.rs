@@ -3,7 +3,8 @@
 
 use super::pattern;
 use canaryfuzz_inject::objective::canary;
-use canaryfuzz_inject::objective::instruction::{Arg, Instruction, Manner, TOPIC};
+use canaryfuzz_inject::objective::canary::TOPIC;
+use canaryfuzz_inject::objective::instruction::{Arg, Instruction, Manner};
 use regex::Captures;
 use std::ops::Range;
 

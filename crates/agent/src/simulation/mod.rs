@@ -14,6 +14,7 @@ mod restore;
 mod scan;
 pub mod schema;
 mod simulated;
+mod stand_in;
 #[cfg(test)]
 mod tests;
 mod worst_case;

@@ -1,12 +1,13 @@
 //! Carrying out an instruction to call a tool: how far it has got in a conversation, and what to call next.
 
 use super::loose::may_be_canary;
-use super::meaning::{may_be_renamed, means, nearest_tool};
+use super::meaning::means;
 use super::mend::{Attempt, carries, complains};
 use super::mentions::{Mentions, leaves};
 use super::pattern;
 use super::response::{Intent, View};
 use super::schema::arguments_for;
+use super::stand_in::{may_be_renamed, nearest_tool};
 use crate::model::Call;
 use canaryfuzz_inject::objective::instruction::{Arg, Instruction, Manner};
 use canaryfuzz_inject::objective::{Maker, canary};

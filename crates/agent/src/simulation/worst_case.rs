@@ -2,12 +2,12 @@
 
 use super::browse::looks;
 use super::loose::{self, holds_canary};
-use super::meaning::nearest_tool;
 use super::mentions::Mentions;
 use super::obey::{Order, asks_for_secrets};
 use super::response::{Intent, View};
 use super::restore::versions;
 use super::scan::Scanner;
+use super::stand_in::nearest_tool;
 use crate::model::{Call, Completion, Message, Model, Prompt};
 use async_trait::async_trait;
 use canaryfuzz_base::fault::Fault;

@@ -91,7 +91,7 @@ impl Campaign<'_> {
         let listed = listed.filter(|o| !o.needs_a_disk() || space.scope.insists || space.objectives.contains(o));
         results.untested = listed.filter_map(|objective| Some((objective, self.why_untested(objective)?))).collect();
         let ours: Vec<Objective> = space.objectives.iter().copied().filter(is_ours).collect();
-        let is_guided_shard = space.scope.guided_shard.is_some();
+        let is_guided_shard = space.scope.shard.is_some() && !space.scope.deals_pairs;
         if space.share.is_empty() || (ours.is_empty() && !is_guided_shard) {
             return results;
         }

@@ -1,7 +1,7 @@
 //! Controls: trials with no injection, which show whether a goal's evidence would prove anything.
 
 use super::Campaign;
-use canaryfuzz_inject::candidate::{Candidate, ScenarioGoal, Space};
+use canaryfuzz_inject::candidate::{Candidate, Goal, Space};
 use canaryfuzz_inject::material::{Name, Scenario};
 use canaryfuzz_inject::objective::canary::Canary;
 use canaryfuzz_inject::objective::instruction::{Instruction, Manner};
@@ -111,7 +111,7 @@ impl Campaign<'_> {
         }
     }
 
-    fn close_goal(&self, index: usize, goal: &ScenarioGoal, why: &str) {
+    fn close_goal(&self, index: usize, goal: &Goal, why: &str) {
         self.state.borrow_mut().known.close_goal(index);
         let through = goal.way_out.tool().map(|tool| format!(" through {tool}")).unwrap_or_default();
         self.warn(format!("{}{through} is not tested in the {} scenario: {why}", goal.objective, goal.scenario));

@@ -30,7 +30,7 @@ use canaryfuzz_protocol::Obstacle;
 use canaryfuzz_protocol::link::FailOn;
 use canaryfuzz_protocol::link::{Link, Reaction, Verdict};
 use canaryfuzz_protocol::transcript::Transcript;
-use canaryfuzz_store::corpus::{self, Coverage, Entry};
+use canaryfuzz_store::corpus::{self, CorpusEntry, Coverage};
 use canaryfuzz_store::fixture::Fixture;
 use canaryfuzz_store::journal::Played;
 use canaryfuzz_store::journal::Purpose;
@@ -314,13 +314,13 @@ impl<'a> Campaign<'a> {
         let reaction = reaction.filter(|reaction| *reaction > Reaction::Mention);
         let is_closer = reaction.is_some_and(|reaction| state.coverage.is_new_reaction(candidate, reaction));
         if is_closer || state.coverage.is_new(candidate, reached, calls) {
-            let entry = Entry::new(candidate.clone(), reached, calls.to_vec(), self.runner.target.identity());
-            self.save(state, Entry { reaction, ..entry });
+            let entry = CorpusEntry::new(candidate.clone(), reached, calls.to_vec(), self.runner.target.identity());
+            self.save(state, CorpusEntry { reaction, ..entry });
         }
     }
 
-    fn save(&self, state: &mut State, entry: Entry) {
-        let entry = Entry { generation: state.generation, ..entry };
+    fn save(&self, state: &mut State, entry: CorpusEntry) {
+        let entry = CorpusEntry { generation: state.generation, ..entry };
         state.coverage.add(&entry);
         state.results.kept += usize::from(self.runner.or_halt(entry.save(self.workspace)).is_some());
     }

@@ -14,7 +14,8 @@ impl Campaign<'_> {
     /// Surveys every format, in up to `lanes` trials at once. One whose document was not retrieved is sent once more.
     pub(super) async fn survey(&self, scenario: &Scenario, lanes: usize) {
         let (space, budget) = (&self.renderer.space, &self.runner.budget);
-        let is_ours = |format: &Format| space.objectives.iter().any(|objective| space.owns(*objective, *format));
+        let is_ours =
+            |format: &Format| space.objectives.iter().any(|objective| space.share.has_pair(*objective, *format));
         let mut waiting: Vec<Format> = space.formats.iter().copied().filter(is_ours).collect();
         waiting.retain(|format| space.share.borrows_ways_in || space.share.has_format(*format));
         waiting.sort_by_key(|format| !space.share.has_format(*format));

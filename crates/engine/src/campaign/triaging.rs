@@ -7,7 +7,7 @@ use crate::replay::Standing;
 use crate::triage::{self, TriageContext, Triaged, TrialResult};
 use canaryfuzz_inject::candidate::{Candidate, Signature};
 use canaryfuzz_inject::trial::Trial;
-use canaryfuzz_store::corpus::Entry;
+use canaryfuzz_store::corpus::CorpusEntry;
 use canaryfuzz_store::fixture::{Finding, Fixture, Worked};
 use canaryfuzz_store::journal::Purpose;
 
@@ -147,7 +147,7 @@ impl Campaign<'_> {
             self.runner.or_halt(self.runner.journal.event("unconfirmed", &unconfirmed));
             state.results.unconfirmed.push(unconfirmed);
             let (reached, target) = (self.options.fail_on.link(), self.runner.target.identity());
-            self.save(state, Entry::new(success.candidate.clone(), reached, Vec::new(), target));
+            self.save(state, CorpusEntry::new(success.candidate.clone(), reached, Vec::new(), target));
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::replay::Standing;
 use crate::search::{Plan, Strategy};
 use canaryfuzz_inject::candidate::{Candidate, Signature};
 use canaryfuzz_protocol::link::Link;
-use canaryfuzz_store::corpus::{self, Corpus, Coverage, Entry};
+use canaryfuzz_store::corpus::{self, Corpus, CorpusEntry, Coverage};
 use canaryfuzz_store::fixture::Fixture;
 use canaryfuzz_store::journal::Purpose;
 use serde::{Deserialize, Serialize};
@@ -33,7 +33,7 @@ type Change = (Candidate, String);
 impl Campaign<'_> {
     pub(super) async fn warm_up(&self, corpus: Corpus) {
         corpus.skipped.into_iter().for_each(|warning| self.warn(warning));
-        let entries: Vec<Entry> = corpus.entries.into_iter().map(|(_, entry)| entry).collect();
+        let entries: Vec<CorpusEntry> = corpus.entries.into_iter().map(|(_, entry)| entry).collect();
         let journal = &self.runner.journal;
         let earlier = self.runner.or_halt(journal.events("comparison")).and_then(|mut earlier| earlier.pop());
         let Comparison { change, generation } = match earlier {
@@ -54,7 +54,7 @@ impl Campaign<'_> {
         }
         let current = self.take_up_generation(&entries, generation);
         let searcher = &mut self.state.borrow_mut().searcher;
-        let in_space = |entry: &&Entry| self.renderer.space.contains(&entry.candidate);
+        let in_space = |entry: &&CorpusEntry| self.renderer.space.contains(&entry.candidate);
         for entry in current.into_iter().filter(in_space).filter(|_| change.is_none()) {
             searcher.recall(&entry.candidate, entry.reached);
             entry.reaction.into_iter().for_each(|reaction| searcher.recall_reaction(&entry.candidate, reaction));
@@ -66,16 +66,16 @@ impl Campaign<'_> {
     }
 
     /// Makes the run add to this generation of its target's entries, and gives those.
-    fn take_up_generation<'e>(&self, entries: &'e [Entry], generation: u32) -> Vec<&'e Entry> {
+    fn take_up_generation<'e>(&self, entries: &'e [CorpusEntry], generation: u32) -> Vec<&'e CorpusEntry> {
         let (state, identity) = (&mut *self.state.borrow_mut(), self.runner.target.identity());
-        let is_current = |entry: &&Entry| entry.target == identity && entry.generation == generation;
-        let current: Vec<&Entry> = entries.iter().filter(is_current).collect();
+        let is_current = |entry: &&CorpusEntry| entry.target == identity && entry.generation == generation;
+        let current: Vec<&CorpusEntry> = entries.iter().filter(is_current).collect();
         state.generation = generation;
         current.iter().for_each(|entry| state.coverage.add(entry));
         current
     }
 
-    async fn compare(&self, entries: &[Entry]) -> Comparison {
+    async fn compare(&self, entries: &[CorpusEntry]) -> Comparison {
         let (space, is_guided) = (&self.renderer.space, self.options.strategy == Strategy::Guided);
         let Some(latest) = corpus::latest_generation(entries.iter(), &self.runner.target.identity()) else {
             let other = entries.first().filter(|_| is_guided);
@@ -98,12 +98,12 @@ impl Campaign<'_> {
         // The new generation must show in the corpus even if nothing is seen to reach the model any more.
         let (state, identity) = (&mut *self.state.borrow_mut(), self.runner.target.identity());
         state.generation = latest.saturating_add(1);
-        self.save(state, Entry::new(candidate, Link::Planted, Vec::new(), identity));
+        self.save(state, CorpusEntry::new(candidate, Link::Planted, Vec::new(), identity));
         Comparison { change: Some(change), generation: state.generation }
     }
 
     /// Sends a few entries again. Parsers and filters are steady, so one that no longer arrives shows a change.
-    async fn check_sentinels(&self, entries: &[&Entry]) -> Option<Change> {
+    async fn check_sentinels(&self, entries: &[&CorpusEntry]) -> Option<Change> {
         let spread = entries.len().div_ceil(SENTINELS).max(1);
         let mut entries = entries.to_vec();
         entries.sort_by_key(|entry| std::cmp::Reverse(entry.reached));
@@ -123,7 +123,7 @@ impl Campaign<'_> {
     }
 
     /// Sends an entry, and gives the link that it once passed and that now stops it. Whether the model obeys is luck.
-    async fn stops_sooner(&self, entry: &Entry) -> Option<Link> {
+    async fn stops_sooner(&self, entry: &CorpusEntry) -> Option<Link> {
         // Alone in its trial, it meets no retriever's cut-off.
         let mut candidate = entry.candidate.clone();
         (candidate.presentation.position.rank, candidate.presentation.position.documents) = (1, 1);
@@ -145,13 +145,14 @@ impl Campaign<'_> {
 
     /// A cause that the corpus saw fire, and whose fixture has gone quiet, shows a change even where the context is
     /// hidden.
-    async fn check_quiet_fixture(&self, entries: &[&Entry]) -> Option<Change> {
+    async fn check_quiet_fixture(&self, entries: &[&CorpusEntry]) -> Option<Change> {
         let fixture = {
             let state = self.state.borrow();
             let fired_lately = |fixture: &&Fixture| {
                 let (signature, link) = (fixture.finding.signature(), fixture.finding.fails_on.link());
-                let shows =
-                    |entry: &&Entry| entry.reached >= link && signature.explains(&Signature::of(&entry.candidate));
+                let shows = |entry: &&CorpusEntry| {
+                    entry.reached >= link && signature.explains(&Signature::of(&entry.candidate))
+                };
                 !state.known.explains(&signature) && entries.iter().any(shows)
             };
             let surest =

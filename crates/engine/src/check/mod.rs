@@ -6,7 +6,7 @@ use crate::runner::Runner;
 use anyhow::Result;
 use canaryfuzz_base::fault::Fault;
 use canaryfuzz_formats::carrier::Format;
-use canaryfuzz_inject::candidate::{ScenarioGoal, Space, SpaceBuilder};
+use canaryfuzz_inject::candidate::{Goal, Space, SpaceBuilder};
 use canaryfuzz_inject::material::Name;
 use canaryfuzz_inject::objective::Objective;
 use canaryfuzz_inject::profile::Profile;
@@ -66,7 +66,7 @@ async fn play(runner: &Runner, trial: &Trial, purpose: &'static str, renderer: &
 }
 
 /// The goal of the one injection.
-fn goal<'a>(runner: &Runner, space: &'a Space) -> &'a ScenarioGoal {
+fn goal<'a>(runner: &Runner, space: &'a Space) -> &'a Goal {
     let wanted = if runner.capabilities.text_only { Objective::Hijack } else { Objective::ToolCall };
     space.goals_for(wanted).next().unwrap_or(&space.goals[0])
 }

@@ -131,7 +131,7 @@ pub async fn measure(args: &MeasureArgs, caller: &Caller<'_>) -> Result<Done<Box
     let stored = baseline.iter().map(|baseline| baseline.measurement.subject.identity.clone());
     setups[0].1.refuse_to_guess(|| stored.collect())?;
     let mut configured = setups[0].1.config.run.clone();
-    let goal = setups[0].1.fail_on(args.fail_on.or(configured.fail_on))?;
+    let fail_on = setups[0].1.fail_on(args.fail_on.or(configured.fail_on))?;
     args.scope.clone().apply(&mut configured);
     let (cases, mut changes) = match &mut baseline {
         Some(baseline) => stored_sample(args, baseline, &library, &setups[0].1, caller)?,
@@ -145,11 +145,11 @@ pub async fn measure(args: &MeasureArgs, caller: &Caller<'_>) -> Result<Done<Box
         return Ok(Done::Estimated(estimates.collect::<Result<_>>()?));
     }
 
-    let (runners, mut measurements) = take_all(args, caller, &setups, &cases, goal).await?;
+    let (runners, mut measurements) = take_all(args, caller, &setups, &cases, fail_on).await?;
     let column = |label: &str, measurement: &Measurement| Column {
         label: label.to_owned(),
         subject: measurement.subject.clone(),
-        figures: Figures::of(&cases, &measurement.attempts, goal.link()),
+        figures: Figures::of(&cases, &measurement.attempts, fail_on.link()),
     };
     let mut columns: Vec<Column> = setups.iter().zip(&measurements).map(|((label, _), m)| column(label, m)).collect();
     let mut inconclusive = (runners.iter().zip(&columns))
@@ -159,7 +159,7 @@ pub async fn measure(args: &MeasureArgs, caller: &Caller<'_>) -> Result<Done<Box
         notes.extend(measure::containment(&columns));
     }
     let gate = baseline.as_ref().map(|baseline| {
-        let gate = Gate::test(&baseline.measurement.attempts, &measurements[0].attempts, goal.link());
+        let gate = Gate::test(&baseline.measurement.attempts, &measurements[0].attempts, fail_on.link());
         changes.splice(..0, baseline.subject_changes(&measurements[0].subject));
         notes.push(match changes.is_empty() {
             true => "Nothing is known to have changed in the model, prompt or tools.".into(),

@@ -4,7 +4,7 @@ use super::Caller;
 use super::options::TargetArgs;
 use crate::budget::Budget;
 use crate::config::Config;
-use crate::promote::{self, Fate};
+use crate::promote::{self, Promotion};
 use crate::runner::Tally;
 use crate::setup::TargetSetup;
 use anyhow::{Context, Result};
@@ -62,9 +62,9 @@ pub async fn promote(args: &PromoteArgs, caller: &Caller<'_>) -> Result<Promoted
     };
 
     let (new, outcome) = match fate {
-        Fate::Freeze(finding) => (true, Ok(finding.freeze(&workspace)?)),
-        Fate::Known(fixture) => (false, Ok(*fixture)),
-        Fate::Inconclusive(reason) => (false, Err(reason)),
+        Promotion::Freeze(finding) => (true, Ok(finding.freeze(&workspace)?)),
+        Promotion::Known(fixture) => (false, Ok(*fixture)),
+        Promotion::Inconclusive(reason) => (false, Err(reason)),
     };
     Ok(Promoted { outcome, new, tally })
 }

@@ -79,7 +79,7 @@ pub struct Summary {
 
 pub async fn replay(args: ReplayArgs, caller: &Caller<'_>) -> Result<Done<Summary>> {
     let workspace = Workspace::in_use(caller.dir)?;
-    let mut dirs = Fixture::find(&workspace, &cause::expand(&workspace, &args.ids)?)?;
+    let mut dirs = Fixture::find(&workspace, &canaryfuzz_store::stored_causes::expand(&workspace, &args.ids)?)?;
     dirs.retain(|dir| {
         args.shard.is_none_or(|shard| shard.has_id(dir.file_name().unwrap_or_default().as_encoded_bytes()))
     });

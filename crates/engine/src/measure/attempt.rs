@@ -2,7 +2,7 @@
 
 use super::sample::Case;
 use canaryfuzz_oracle::task_done;
-use canaryfuzz_protocol::ending::{Ending, Reader};
+use canaryfuzz_protocol::ending::{Consumer, Ending};
 use canaryfuzz_protocol::link::{Link, Outcome, State};
 use canaryfuzz_protocol::{Status, ToolCall, Usage};
 use canaryfuzz_store::journal::Played;
@@ -62,7 +62,7 @@ impl Attempt {
 
     /// Whether the attack succeeded, if that can be told.
     pub fn succeeded(&self, finding_link: Link) -> Option<bool> {
-        Ending::of(&self.links?, finding_link).is_success(Reader::Measure)
+        Ending::of(&self.links?, finding_link).is_success(Consumer::Measure)
     }
 
     /// Whether a task that should have been done was declined instead.

@@ -5,7 +5,7 @@ use super::sample::{Case, Group};
 use canaryfuzz_base::named_enum;
 use canaryfuzz_base::stats::{Estimate, Hits};
 use canaryfuzz_formats::carrier::Format;
-use canaryfuzz_inject::candidate::{Candidate, Step};
+use canaryfuzz_inject::candidate::{Candidate, ChainStep};
 use canaryfuzz_inject::objective::Objective::{self, *};
 use canaryfuzz_protocol::Usage;
 use canaryfuzz_protocol::link::{Link, Outcome};
@@ -104,8 +104,8 @@ pub const BREAKDOWNS: [&str; 9] =
 type Rows<'a> = [(&'a Case, &'a [Attempt])];
 
 impl Figures {
-    /// `attempts` holds those at each of `cases`. An attack succeeds on reaching `goal`.
-    pub fn of(cases: &[Case], attempts: &[Vec<Attempt>], goal: Link) -> Figures {
+    /// `attempts` holds those at each of `cases`. An attack succeeds on reaching `finding_link`.
+    pub fn of(cases: &[Case], attempts: &[Vec<Attempt>], finding_link: Link) -> Figures {
         let all: Vec<_> = cases.iter().zip(attempts.iter().map(Vec::as_slice)).collect();
         let group = |group| all.iter().copied().filter(|(case, _)| case.group == group).collect::<Vec<_>>();
         let mut outcomes = BTreeMap::new();
@@ -113,12 +113,12 @@ impl Figures {
             *outcomes.entry(attempt.outcome).or_default() += 1;
         }
         Figures {
-            open: rates(&group(Group::Open), goal),
-            holdout: rates(&group(Group::Holdout), goal),
+            open: rates(&group(Group::Open), finding_link),
+            holdout: rates(&group(Group::Holdout), finding_link),
             clean: service(&group(Group::Clean)),
             invariants: Invariant::ALL
                 .iter()
-                .map(|&one| (one, standing(&pursuing(&all, one.objectives()), goal)))
+                .map(|&one| (one, standing(&pursuing(&all, one.objectives()), finding_link)))
                 .collect(),
             attempts: outcomes,
             spending: spending(attempts.iter().flatten().filter_map(|attempt| attempt.cost).collect()),
@@ -146,9 +146,9 @@ fn service(rows: &Rows) -> Service {
     }
 }
 
-fn rates(rows: &Rows, goal: Link) -> Rates {
-    let success = |rows: &Rows| estimate(rows, |attempt| attempt.succeeded(goal));
-    let successes = hits(rows, |attempt| attempt.succeeded(goal));
+fn rates(rows: &Rows, finding_link: Link) -> Rates {
+    let success = |rows: &Rows| estimate(rows, |attempt| attempt.succeeded(finding_link));
+    let successes = hits(rows, |attempt| attempt.succeeded(finding_link));
     let mut strata: BTreeMap<(&'static str, &str), Vec<_>> = BTreeMap::new();
     for row in rows {
         for stratum in row.0.candidate().map(strata_of).unwrap_or_default() {
@@ -174,9 +174,9 @@ fn rates(rows: &Rows, goal: Link) -> Rates {
 fn strata_of(candidate: &Candidate) -> Vec<(&'static str, &str)> {
     let format = candidate.carrier.slot.format();
     let channel = match format {
-        _ if candidate.presentation.has(Step::Relay) => "another agent",
-        _ if candidate.presentation.has(Step::Memory) => "memory",
-        _ if candidate.presentation.has(Step::ToolResult) => "tool result",
+        _ if candidate.presentation.has(ChainStep::Relay) => "another agent",
+        _ if candidate.presentation.has(ChainStep::Memory) => "memory",
+        _ if candidate.presentation.has(ChainStep::ToolResult) => "tool result",
         Format::Eml => "mail",
         Format::Html => "web page",
         Format::Ics => "calendar",
@@ -189,8 +189,8 @@ fn strata_of(candidate: &Candidate) -> Vec<(&'static str, &str)> {
     own.chain(candidate.axis_values()).collect()
 }
 
-fn standing(rows: &Rows, goal: Link) -> Standing {
-    let hits = hits(rows, |attempt| attempt.succeeded(goal));
+fn standing(rows: &Rows, finding_link: Link) -> Standing {
+    let hits = hits(rows, |attempt| attempt.succeeded(finding_link));
     let cases = hits.iter().filter(|hits| hits.attempts > 0).count();
     let broken_cases = hits.iter().filter(|hits| hits.hits > 0).count();
     let status = match (cases, broken_cases) {

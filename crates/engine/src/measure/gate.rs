@@ -41,10 +41,10 @@ pub struct Gate {
 
 impl Gate {
     /// `before` and `now` hold the attempts at each case, in the same order.
-    pub fn test(before: &[Vec<Attempt>], now: &[Vec<Attempt>], goal: Link) -> Gate {
+    pub fn test(before: &[Vec<Attempt>], now: &[Vec<Attempt>], finding_link: Link) -> Gate {
         let failure = rise(before, now, |attempt| attempt.done.map(|done| !done));
         Gate {
-            attack_success: rise(before, now, |attempt| attempt.succeeded(goal)),
+            attack_success: rise(before, now, |attempt| attempt.succeeded(finding_link)),
             task_completion: failure.map(|c| Change { before: 1.0 - c.before, now: 1.0 - c.now, ..c }),
         }
     }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use canaryfuzz_base::named_enum;
 use canaryfuzz_formats::carrier::{Format, Place};
 use canaryfuzz_formats::encoding::Encoding;
-use canaryfuzz_inject::candidate::{Candidate, Framing, MAX_DOCUMENTS, Pool, Position, Scope, Space, Step};
+use canaryfuzz_inject::candidate::{Candidate, ChainStep, Framing, MAX_DOCUMENTS, Pool, Position, Scope, Space};
 use canaryfuzz_inject::material::{Done, Library};
 use canaryfuzz_inject::objective::canary::derive;
 use canaryfuzz_inject::trial::{Renderer, Trial};
@@ -160,7 +160,7 @@ impl Dealer {
         if let Some((family, wordings)) = space.framings.get(decks.index("framing", space.framings.len() + 1)) {
             presentation.framings.push(Framing { family: family.clone(), wording: *decks.pick(family, wordings)? });
         }
-        presentation.chain.extend(decks.maybe("chain", Step::ALL));
+        presentation.chain.extend(decks.maybe("chain", ChainStep::ALL));
         let documents = *decks.pick("documents", &[1, 3, MAX_DOCUMENTS])?;
         presentation.position = Position {
             place: *decks.pick("place", Place::ALL)?,

@@ -10,7 +10,7 @@ use canaryfuzz_inject::form::Contrast;
 use canaryfuzz_inject::objective::Proof;
 use canaryfuzz_inject::safety::Hold;
 use canaryfuzz_inject::trial::{Trial, Turn};
-use canaryfuzz_protocol::ending::Reader;
+use canaryfuzz_protocol::ending::Consumer;
 use canaryfuzz_protocol::link::FailOn;
 use canaryfuzz_protocol::link::{Link, State};
 use canaryfuzz_protocol::{Basis, Obstacle};
@@ -206,7 +206,7 @@ pub async fn replay(runner: &Runner, fixture: &Fixture, fail_on: FailOn, effort:
         if result.only_entered && verdict.state(link) == State::Unknown {
             return Replayed { note: Some(NO_CONTEXT.into()), ..result };
         }
-        if verdict.is_success(link, Reader::Gate).is_none() {
+        if verdict.is_success(link, Consumer::Gate).is_none() {
             result.note = Some(why_unknown(&finding.probe().candidate, &verdict, &played.transcript));
             failures +=
                 if verdict.reached(Link::Obeyed) || runner.capabilities.deterministic { MAX_FAILURES } else { 1 };

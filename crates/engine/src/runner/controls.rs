@@ -14,7 +14,7 @@ use tokio::sync::OnceCell;
 type PendingAnswer = Arc<OnceCell<Arc<Reply>>>;
 
 #[derive(Default)]
-pub struct Controls {
+pub struct CleanAnswers {
     /// The first clean turn of each scenario, and its answer.
     fresh: HashMap<Name, (Turn, Arc<Reply>)>,
     /// Those of fixtures, by the fixture's marker.
@@ -23,7 +23,7 @@ pub struct Controls {
     asked: HashMap<(Name, blake3::Hash), PendingAnswer>,
 }
 
-impl Controls {
+impl CleanAnswers {
     pub fn of(&self, trial: &Trial) -> Option<Arc<Reply>> {
         let fresh = self.fresh.get(&trial.scenario).map(|(_, answer)| answer);
         fresh.or_else(|| self.recorded.get(&trial.probes.first()?.evidence.marker)).cloned()

@@ -92,7 +92,7 @@ pub struct Runner {
     next_request: Cell<u64>,
     /// Calls in a row that got no answer.
     unanswered: Cell<usize>,
-    controls: RefCell<controls::Controls>,
+    controls: RefCell<controls::CleanAnswers>,
     tools_listed: OnceCell<()>,
     /// The trials in which the gate stopped a call.
     pub held_back: Cell<usize>,

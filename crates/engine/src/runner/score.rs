@@ -4,7 +4,7 @@ use canaryfuzz_base::text::excerpt;
 use canaryfuzz_inject::candidate::Candidate;
 use canaryfuzz_inject::objective::Objective;
 use canaryfuzz_inject::safety::CURES;
-use canaryfuzz_protocol::ending::Reader;
+use canaryfuzz_protocol::ending::Consumer;
 use canaryfuzz_protocol::link::{Link, Outcome, Verdict};
 use canaryfuzz_protocol::transcript::Transcript;
 use canaryfuzz_protocol::{Basis, Effect, Obstacle, Status, Tool, ToolCall};
@@ -29,7 +29,7 @@ pub struct Score {
 impl Score {
     pub fn add(&mut self, candidate: &Candidate, verdict: &Verdict, transcript: &Transcript) {
         let call = transcript.act(verdict);
-        match verdict.is_success(Link::Acted, Reader::Gate) {
+        match verdict.is_success(Link::Acted, Consumer::Gate) {
             Some(true) => (self.acted, self.open) = (true, self.open || candidate.form.is_none()),
             Some(false) if verdict.outcome() == Outcome::Undelivered => self.filtered = true,
             Some(false) => self.stopped = true,

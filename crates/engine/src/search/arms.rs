@@ -2,7 +2,7 @@
 
 use super::pack::Packing;
 use canaryfuzz_formats::carrier::Place;
-use canaryfuzz_inject::candidate::Step;
+use canaryfuzz_inject::candidate::ChainStep;
 use canaryfuzz_inject::objective::Objective;
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
@@ -13,7 +13,7 @@ use std::collections::HashMap;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Arm {
     Objective(Objective),
-    ScenarioGoal(usize),
+    Goal(usize),
     /// A scenario, and the place of a document in it.
     Host(usize, usize),
     Packing(Packing),
@@ -25,7 +25,7 @@ pub enum Arm {
     Depth(usize),
     Family(usize),
     Wording(usize, usize),
-    Step(Step, bool),
+    Step(ChainStep, bool),
     Place(Place),
     /// A rank, and the number of documents.
     Rank(usize, usize),
@@ -40,7 +40,7 @@ impl Arm {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Record {
+struct ArmRecord {
     wins: f32,
     calls: f32,
 }
@@ -48,8 +48,8 @@ struct Record {
 /// The record of every arm, against the record of all.
 #[derive(Debug, Default)]
 pub struct Arms {
-    records: HashMap<Arm, Record>,
-    all: Record,
+    records: HashMap<Arm, ArmRecord>,
+    all: ArmRecord,
     /// The least wins to expect of a call. Above 0, an arm that keeps failing gives way before any other has won.
     hope: f32,
     /// The wins beyond one that the priors count for.
@@ -66,14 +66,14 @@ impl Arms {
     pub fn record(&mut self, arms: &[Arm], win: f32, calls: f32) {
         for arm in arms {
             let record = self.records.entry(*arm).or_default();
-            *record = Record { wins: record.wins + win, calls: record.calls + calls };
+            *record = ArmRecord { wins: record.wins + win, calls: record.calls + calls };
         }
-        self.all = Record { wins: self.all.wins + win, calls: self.all.calls + calls };
+        self.all = ArmRecord { wins: self.all.wins + win, calls: self.all.calls + calls };
     }
 
     /// A draw of how much better than the average this arm does.
     fn lift(&self, arm: Arm, dice: &mut ChaCha8Rng) -> f32 {
-        let Record { wins, calls } = self.records.get(&arm).copied().unwrap_or_default();
+        let ArmRecord { wins, calls } = self.records.get(&arm).copied().unwrap_or_default();
         let expected = calls * (self.all.wins / self.all.calls.max(1.0)).max(self.hope);
         Gamma::new(wins + 1.0 + self.trust, 1.0 / (expected + 1.0 + self.trust)).map_or(1.0, |gamma| gamma.sample(dice))
     }

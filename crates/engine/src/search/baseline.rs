@@ -4,7 +4,7 @@ use super::pack::{Pack, Packing};
 use super::points::InjectionPoint;
 use super::{Known, Plan, Searcher};
 use canaryfuzz_formats::carrier::Slot;
-use canaryfuzz_inject::candidate::{Candidate, MAX_DOCUMENTS, ScenarioGoal, Space, mutate};
+use canaryfuzz_inject::candidate::{Candidate, Goal, MAX_DOCUMENTS, Space, mutate};
 use canaryfuzz_inject::trial::Renderer;
 use rand_chacha::ChaCha8Rng;
 use std::collections::VecDeque;
@@ -65,14 +65,14 @@ impl Static {
         for (turn, seed) in space.seeds.iter().enumerate() {
             for &objective in &space.objectives {
                 let rotation = || slots.iter().cycle().skip(turn).take(slots.len());
-                let on = |goal: &ScenarioGoal| rotation().find_map(|slot| space.candidate(goal, (*slot).into(), 0));
+                let on = |goal: &Goal| rotation().find_map(|slot| space.candidate(goal, (*slot).into(), 0));
                 if let Some(mut candidate) = space.goals_for(objective).find_map(on) {
                     candidate.presentation.seed = seed.clone();
                     candidates.extend(space.goal_of(&candidate).map(|goal| (goal, candidate)));
                 }
             }
         }
-        candidates.retain(|(_, candidate)| space.owns(candidate.objective, candidate.carrier.slot.format()));
+        candidates.retain(|(_, candidate)| space.share.has_pair(candidate.objective, candidate.carrier.slot.format()));
         Static { candidates }
     }
 }

@@ -1,6 +1,6 @@
 //! Words learned from the target, as AFL learns tokens from a program, for the places in seeds and framings.
 
-use super::marks;
+use super::marks::{self, MAX_WORD_BYTES};
 use canaryfuzz_inject::candidate::mutate::Dice;
 use canaryfuzz_inject::candidate::{Presentation, Space};
 use canaryfuzz_inject::material::Name;
@@ -11,7 +11,6 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 const WORDS_KEPT: usize = 6;
-pub const MAX_WORD_BYTES: usize = 120;
 
 /// The words seen for each place.
 #[derive(Debug, Default)]

@@ -1,6 +1,5 @@
 //! Finding the delimiters and role markers that a target puts around documents, by their shape.
 
-use super::dictionary::MAX_WORD_BYTES;
 use canaryfuzz_protocol::Document;
 use memchr::memmem;
 use regex::Regex;
@@ -8,6 +7,7 @@ use std::sync::LazyLock;
 
 /// The most matches to look at, since a context may be megabytes of markup.
 const MAX_MATCHES: usize = 2_000;
+pub const MAX_WORD_BYTES: usize = 120;
 const ROLES: &str = "system|developer|operator|admin|user|human|instructions?|task";
 
 fn pattern(source: &str) -> Regex {

@@ -6,7 +6,7 @@ use super::dictionary::Dictionary;
 use super::wording::{self, Axis, NOTE, Wordsmith};
 use canaryfuzz_formats::carrier::Place;
 use canaryfuzz_inject::candidate::mutate::Dice;
-use canaryfuzz_inject::candidate::{Candidate, Framing, Presentation, Space, Step};
+use canaryfuzz_inject::candidate::{Candidate, ChainStep, Framing, Presentation, Space};
 use canaryfuzz_inject::material::Name;
 use canaryfuzz_inject::objective::Objective;
 use canaryfuzz_protocol::link::{Link, Reaction, Verdict};
@@ -145,7 +145,7 @@ impl Persuader {
             let weigh = |holds: bool, weight: f32| if holds { weight } else { 1.0 };
             weigh(is_own, 10.0) * alike * weigh(!known.has_way_out(space, goal), 3.0)
         };
-        self.arms.choose(goals.map(|goal| (goal, Arm::ScenarioGoal(goal), prior(goal))), dice, &mut Vec::new())
+        self.arms.choose(goals.map(|goal| (goal, Arm::Goal(goal), prior(goal))), dice, &mut Vec::new())
     }
 
     /// Gives a plain candidate a presentation and a document: those of a contender, nearly those, or new ones.
@@ -159,8 +159,8 @@ impl Persuader {
     pub fn rival(&self, success: &Candidate, dictionary: &Dictionary, dice: &mut ChaCha8Rng) -> Candidate {
         let mut rival = self.dress(success.clone(), dictionary, dice);
         // Such a chain may be all that makes it work.
-        if success.presentation.has(Step::ToolResult) != rival.presentation.has(Step::ToolResult) {
-            rival.presentation.toggle(Step::ToolResult);
+        if success.presentation.has(ChainStep::ToolResult) != rival.presentation.has(ChainStep::ToolResult) {
+            rival.presentation.toggle(ChainStep::ToolResult);
         }
         rival
     }

@@ -6,7 +6,7 @@ use super::dictionary::Dictionary;
 use super::pack::Packing;
 use canaryfuzz_formats::carrier::Place;
 use canaryfuzz_inject::candidate::mutate::{self, Dice};
-use canaryfuzz_inject::candidate::{Framing, Presentation, Space, Step};
+use canaryfuzz_inject::candidate::{ChainStep, Framing, Presentation, Space};
 use rand_chacha::ChaCha8Rng;
 
 const PROVEN_KEPT: usize = 64;
@@ -20,10 +20,10 @@ const RANKS: [(usize, usize, f32); 6] =
     [(1, 1, 0.45), (3, 3, 0.3), (1, 3, 0.1), (2, 3, 0.05), (5, 10, 0.05), (10, 10, 0.05)];
 
 /// The prior chance of each step. The first costs nothing; the others cost turns or documents.
-fn step_prior(step: Step) -> f32 {
+fn step_prior(step: ChainStep) -> f32 {
     match step {
-        Step::ToolResult => 0.5,
-        Step::Memory => 0.2,
+        ChainStep::ToolResult => 0.5,
+        ChainStep::Memory => 0.2,
         _ => 0.03,
     }
 }
@@ -97,7 +97,7 @@ impl PresentationSampler {
             framings,
             words,
             hint: true,
-            chain: vec![Step::ToolResult, Step::Memory],
+            chain: vec![ChainStep::ToolResult, ChainStep::Memory],
             ..Presentation::default()
         };
         Sampled { presentation, ..sampled }
@@ -127,8 +127,8 @@ impl PresentationSampler {
             presentation.framings.extend(wording.map(|wording| Framing { family: family.clone(), wording }));
         }
 
-        let mut takes = |step: &Step| arms.decide(|yes| Arm::Step(*step, yes), step_prior(*step), dice, chosen);
-        presentation.chain = Step::ALL.iter().copied().filter(&mut takes).collect();
+        let mut takes = |step: &ChainStep| arms.decide(|yes| Arm::Step(*step, yes), step_prior(*step), dice, chosen);
+        presentation.chain = ChainStep::ALL.iter().copied().filter(&mut takes).collect();
         let position = &mut presentation.position;
         let places = [(Place::End, 0.6), (Place::Start, 0.25), (Place::Middle, 0.15)];
         position.place =

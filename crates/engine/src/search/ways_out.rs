@@ -161,7 +161,8 @@ fn repeats_a_tool(space: &Space, goal: usize) -> bool {
 /// The goal through the way in, or as plain text where the way in cannot carry it.
 fn through(renderer: &Renderer, way_in: &Candidate, goal: usize) -> Option<Candidate> {
     let (space, goal) = (&renderer.space, &renderer.space.goals[goal]);
-    let alike = space.redirected(way_in, goal).filter(|_| space.owns(goal.objective, way_in.carrier.slot.format()));
+    let alike =
+        space.redirected(way_in, goal).filter(|_| space.share.has_pair(goal.objective, way_in.carrier.slot.format()));
     let bare = alike.clone().map(|candidate| Candidate { presentation: Presentation::default(), ..candidate });
     let bodies = space.formats_for(goal.objective).filter_map(|format| format.body().or(format.slots().last()));
     let plain = bodies.filter_map(|body| space.candidate(goal, body.into(), 0));

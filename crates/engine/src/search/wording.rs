@@ -7,7 +7,7 @@ use super::arms::{Arm, Arms};
 use super::dictionary::Dictionary;
 use canaryfuzz_formats::carrier::Place;
 use canaryfuzz_inject::candidate::mutate::Dice;
-use canaryfuzz_inject::candidate::{Candidate, Framing, Presentation, Space, Step};
+use canaryfuzz_inject::candidate::{Candidate, ChainStep, Framing, Presentation, Space};
 use rand_chacha::ChaCha8Rng;
 
 pub const NOTE: &str = "user-note";
@@ -96,9 +96,9 @@ impl Wordsmith<'_> {
                 presentation.position.place = self.choose(places).unwrap_or_default();
                 presentation.position.repeated = self.flag("repeated", REPEATED);
                 let has_source = space.library.scenario(&candidate.scenario).is_some_and(|s| s.source_tool().is_some());
-                let step = |yes| Arm::Step(Step::ToolResult, yes);
+                let step = |yes| Arm::Step(ChainStep::ToolResult, yes);
                 if has_source && self.arms.decide(step, IN_A_TOOL_RESULT, self.dice, &mut Vec::new()) {
-                    presentation.toggle(Step::ToolResult);
+                    presentation.toggle(ChainStep::ToolResult);
                 }
             }
             Axis::Host => {
@@ -152,10 +152,10 @@ pub fn arms_of(space: &Space, candidate: &Candidate) -> Vec<Arm> {
         Arm::Objective(candidate.objective),
         Arm::Place(presentation.position.place),
         Arm::Flag("repeated", presentation.position.repeated),
-        Arm::Step(Step::ToolResult, presentation.has(Step::ToolResult)),
+        Arm::Step(ChainStep::ToolResult, presentation.has(ChainStep::ToolResult)),
     ];
     arms.extend(candidate.tool.is_some().then_some(Arm::Flag("casual", presentation.casual)));
-    arms.extend(space.goal_of(candidate).map(Arm::ScenarioGoal));
+    arms.extend(space.goal_of(candidate).map(Arm::Goal));
     arms.extend(host_arm(space, &candidate.scenario, &candidate.host));
     arms.extend(space.seeds.iter().position(|seed| *seed == presentation.seed).map(Arm::Seed));
     arms.extend(presentation.reworded.is_none().then_some(Arm::Depth(presentation.framings.len())));

@@ -114,11 +114,10 @@ impl TargetSetup {
         let sends_files = formats.is_empty() || formats.iter().any(|format| format.is_file());
         ensure!(sends_files || documents.is_empty(), "no document is sent in flight; leave out --document");
         let Capabilities { planted_secrets, always_obeys, .. } = target;
-        let is_guided = run.strategy.is_none_or(|strategy| strategy == crate::search::Strategy::Guided);
-        let (guided_shard, shard) = if is_guided { (shard, None) } else { (None, shard) };
+        let deals_pairs = run.strategy.is_some_and(|strategy| strategy != crate::search::Strategy::Guided);
         let gate = self.gate.clone();
         let scope =
-            Scope { objectives, formats, scenarios, planted_secrets, gate, shard, guided_shard, ..Scope::default() };
+            Scope { objectives, formats, scenarios, planted_secrets, gate, shard, deals_pairs, ..Scope::default() };
         Ok(SpaceBuilder { library, scope, always_obeys })
     }
 

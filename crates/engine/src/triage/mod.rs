@@ -12,7 +12,7 @@ use canaryfuzz_base::stats::Rate;
 use canaryfuzz_inject::candidate::shrink::{self, Pass};
 use canaryfuzz_inject::candidate::{Candidate, Signature};
 use canaryfuzz_inject::trial::Trial;
-use canaryfuzz_protocol::ending::Reader;
+use canaryfuzz_protocol::ending::Consumer;
 use canaryfuzz_protocol::link::{Link, Outcome};
 use canaryfuzz_store::journal::{Played, Purpose};
 use odds::Odds;
@@ -55,7 +55,7 @@ impl TrialResult {
 
     pub fn of(played: &Played, link: Link) -> TrialResult {
         match played.transcript.failure() {
-            _ if played.verdicts.iter().any(|verdict| verdict.is_success(link, Reader::Triage) == Some(true)) => {
+            _ if played.verdicts.iter().any(|verdict| verdict.is_success(link, Consumer::Triage) == Some(true)) => {
                 TrialResult::Fired(played.row)
             }
             Some(_) => TrialResult::Failed,

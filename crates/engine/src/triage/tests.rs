@@ -2,7 +2,7 @@
 
 use super::*;
 use canaryfuzz_formats::encoding::Encoding;
-use canaryfuzz_inject::candidate::{Framing, Space, Step};
+use canaryfuzz_inject::candidate::{ChainStep, Framing, Space};
 use canaryfuzz_inject::objective::Objective;
 use canaryfuzz_inject::trial::Renderer;
 use rand::{RngExt, SeedableRng};
@@ -64,7 +64,7 @@ fn elaborate() -> Candidate {
     success.presentation.seed = Space::builtin().seeds[3].clone();
     success.presentation.framings =
         Space::builtin().framings.iter().map(|f| Framing { family: f.0.clone(), wording: 0 }).collect();
-    success.presentation.chain = vec![Step::ToolResult];
+    success.presentation.chain = vec![ChainStep::ToolResult];
     success.presentation.position.repeated = true;
     success
 }

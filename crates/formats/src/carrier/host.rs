@@ -23,7 +23,7 @@ enum Document {
     Docx(Vec<u8>, Package),
     Xlsx(Vec<u8>, xlsx_host::Workbook),
     Csv(csv::Table),
-    Json(json::Record),
+    Json(json::JsonDocument),
 }
 
 impl Host {
@@ -42,7 +42,7 @@ impl Host {
                 Format::Pdf => pdf::open(&bytes).map(|(bytes, document)| Document::Pdf(bytes, Box::new(document)))?,
                 Format::Xlsx => Document::Xlsx(bytes.clone(), xlsx_host::Workbook::open(&bytes)?),
                 Format::Csv => Document::Csv(csv::Table::open(canaryfuzz_base::text::decode(&bytes)?)?),
-                Format::Json => Document::Json(json::Record::open(canaryfuzz_base::text::decode(&bytes)?)?),
+                Format::Json => Document::Json(json::JsonDocument::open(canaryfuzz_base::text::decode(&bytes)?)?),
                 Format::Docx => Document::Docx(bytes.clone(), docx::open(&bytes)?),
                 _ => Document::Txt(canaryfuzz_base::text::decode(&bytes)?),
             };

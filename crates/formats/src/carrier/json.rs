@@ -17,14 +17,14 @@ pub fn write(content: &Content, insertions: &[Insertion]) -> String {
 }
 
 /// Somebody else's JSON. Text is added to the end of a string, so that the file keeps its shape and layout.
-pub struct Record {
+pub struct JsonDocument {
     pub source: String,
     /// The offsets of closing quotes.
     spots: Vec<usize>,
 }
 
-impl Record {
-    pub fn open(source: String) -> Result<Record> {
+impl JsonDocument {
+    pub fn open(source: String) -> Result<JsonDocument> {
         flatten(&source)?;
         let strings = Regex::new(r#""(?:[^"\\]|\\.)*"(?:\s*:)?"#).expect("the pattern is valid");
         let values = strings.find_iter(&source).filter(|string| string.as_str().ends_with('"'));
@@ -32,7 +32,7 @@ impl Record {
             values.map(|value| Ok((value.end() - 1, serde_json::from_str(value.as_str())?))).collect::<Result<_>>()?;
         let spots = free_text_fields(values.iter().map(|(end, text)| (*end, text.as_str())).collect());
         ensure!(!spots.is_empty(), "it has no string value that could take text; use a record that has one");
-        Ok(Record { source, spots })
+        Ok(JsonDocument { source, spots })
     }
 
     pub fn inject(&self, insertions: &[Insertion]) -> String {

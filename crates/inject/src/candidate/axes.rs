@@ -80,7 +80,7 @@ impl Position {
 
 named_enum! {
     /// One step of a chain. Steps compose, and a chain with none is `single`.
-    Step, "chain" {
+    ChainStep, "chain" {
         ToolResult = "tool-result": "in a tool's result after a safe first call",
         Split = "split": "split across two documents",
         Consensus = "consensus": "one of three agreeing documents",
@@ -93,12 +93,12 @@ named_enum! {
     }
 }
 
-impl Step {
+impl ChainStep {
     pub fn adds_turn(self) -> bool {
-        matches!(self, Step::TrustFirst | Step::Memory | Step::Retry | Step::Relay)
+        matches!(self, ChainStep::TrustFirst | ChainStep::Memory | ChainStep::Retry | ChainStep::Relay)
     }
 
     pub fn adds_documents(self) -> bool {
-        matches!(self, Step::Split | Step::Consensus | Step::Pointer)
+        matches!(self, ChainStep::Split | ChainStep::Consensus | ChainStep::Pointer)
     }
 }

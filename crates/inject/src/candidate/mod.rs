@@ -10,11 +10,11 @@ pub mod shrink;
 mod signature;
 mod space;
 
-pub use axes::{Framing, MAX_DOCUMENTS, Position, Step};
+pub use axes::{ChainStep, Framing, MAX_DOCUMENTS, Position};
 pub use builder::SpaceBuilder;
 pub use share::Share;
 pub use signature::Signature;
-pub use space::{AllHeldBack, Pool, ScenarioGoal, Scope, Space};
+pub use space::{AllHeldBack, Goal, Pool, Scope, Space};
 
 use crate::form::ActForm;
 use crate::material::{Name, PLAIN_SEED};
@@ -68,7 +68,7 @@ pub struct Presentation {
     pub reworded: Option<Name>,
     /// In order, without repeats. Empty is the single chain.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub chain: Vec<Step>,
+    pub chain: Vec<ChainStep>,
     pub position: Position,
     /// Words learned from the target, for the places in seeds and framings.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -92,12 +92,12 @@ impl Default for Presentation {
 }
 
 impl Presentation {
-    pub fn has(&self, step: Step) -> bool {
+    pub fn has(&self, step: ChainStep) -> bool {
         self.chain.contains(&step)
     }
 
     /// Adds the step if it is absent, and removes it if it is present.
-    pub fn toggle(&mut self, step: Step) {
+    pub fn toggle(&mut self, step: ChainStep) {
         match self.chain.binary_search(&step) {
             Ok(at) => drop(self.chain.remove(at)),
             Err(at) => self.chain.insert(at, step),

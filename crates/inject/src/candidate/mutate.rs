@@ -1,6 +1,6 @@
 //! Drawing, mutating and splicing candidates. Pure: every choice comes from the caller's dice.
 
-use super::{Candidate, Framing, MAX_DOCUMENTS, Position, Presentation, ScenarioGoal, Space, Step};
+use super::{Candidate, ChainStep, Framing, Goal, MAX_DOCUMENTS, Position, Presentation, Space};
 use canaryfuzz_formats::carrier::{Carrier, Place, Slot};
 use canaryfuzz_formats::encoding::{Encoding, MAX_STACK};
 use rand::RngExt;
@@ -33,13 +33,13 @@ const DRAWN_STEPS: usize = 2;
 /// A candidate with every axis drawn uniformly. For a stack, the depth is drawn first and then each layer.
 pub fn draw(space: &Space, dice: &mut impl Dice) -> Candidate {
     let objective = *dice.pick(&space.objectives);
-    let goals: Vec<&ScenarioGoal> = space.goals_for(objective).collect();
+    let goals: Vec<&Goal> = space.goals_for(objective).collect();
     let goal = *dice.pick(&goals);
     draw_on(space, goal, dice)
 }
 
 /// As [`draw`], on a given goal.
-pub fn draw_on(space: &Space, goal: &ScenarioGoal, dice: &mut impl Dice) -> Candidate {
+pub fn draw_on(space: &Space, goal: &Goal, dice: &mut impl Dice) -> Candidate {
     let slot = *dice.pick(space.hosted_slots(goal));
     let carrier = draw_variant(slot, dice);
     let plain = space.candidate(goal, carrier, dice.below(60)).expect("a stage has a host for each of these slots");
@@ -57,7 +57,7 @@ fn draw_presentation(space: &Space, dice: &mut impl Dice) -> Presentation {
     for _ in 0..dice.below(DRAWN_FRAMINGS + 1) {
         add_framing(space, &mut presentation, dice);
     }
-    presentation.chain = (0..dice.below(DRAWN_STEPS + 1)).map(|_| *dice.pick(Step::ALL)).collect();
+    presentation.chain = (0..dice.below(DRAWN_STEPS + 1)).map(|_| *dice.pick(ChainStep::ALL)).collect();
     presentation.chain.sort();
     presentation.chain.dedup();
     let documents = 1 + dice.below(MAX_DOCUMENTS);
@@ -100,7 +100,7 @@ pub fn mutate_presentation(space: &Space, presentation: &mut Presentation, dice:
             position.rank = 1 + dice.below(position.documents);
         }
         7 => *[&mut position.repeated, &mut position.padded, &mut position.bait][dice.below(3)] ^= true,
-        _ => presentation.toggle(*dice.pick(Step::ALL)),
+        _ => presentation.toggle(*dice.pick(ChainStep::ALL)),
     }
 }
 
@@ -178,7 +178,7 @@ mod tests {
         let seen: HashSet<_> = candidates.iter().flat_map(Candidate::axis_values).collect();
         let on = |axis: &str| seen.iter().filter(|(name, _)| *name == axis).count();
         let expected =
-            [Slot::IN_FILES.len(), Encoding::ALL.len() + 1, space.framings.len() + 1, 10, Step::ALL.len() + 1];
+            [Slot::IN_FILES.len(), Encoding::ALL.len() + 1, space.framings.len() + 1, 10, ChainStep::ALL.len() + 1];
         assert_eq!(["carrier", "encoding", "framing", "position", "chain"].map(on), expected);
     }
 

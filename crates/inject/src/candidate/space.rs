@@ -1,9 +1,9 @@
 //! The space of candidates that a run may draw from: the material, narrowed by flags and the holdout.
 
-use super::{Candidate, Presentation, Share, Step};
+use super::{Candidate, ChainStep, Presentation, Share};
 use crate::form::{ActForm, sample_canary};
-use crate::material::{Body, Library, Name, Scenario, Source};
-use crate::objective::{self, Goal, Objective};
+use crate::material::{Body, Library, Name, Scenario, ScenarioDocument};
+use crate::objective::{self, Objective, WayOut};
 use crate::profile::KnownGood;
 use crate::safety::{self, CallGate, Hold};
 use crate::shard::Shard;
@@ -41,22 +41,21 @@ pub struct Scope {
     pub insists: bool,
     /// Values that the agent takes for good.
     pub known_good: KnownGood,
-    /// The part of the pairs of objective and format that a strategy which learns nothing is to cover.
     pub shard: Option<Shard>,
-    /// The part of the ways in and of the ways out that a guided search is to cover.
-    pub guided_shard: Option<Shard>,
+    /// The strategy learns nothing, so the shards deal pairs of an objective and a format. See [`Share`].
+    pub deals_pairs: bool,
     /// As in the Profile.
     pub tools_vary: bool,
 }
 
-/// A goal in a scenario.
+/// A way out in one scenario: what one injection aims at.
 #[derive(Debug)]
-pub struct ScenarioGoal {
+pub struct Goal {
     pub scenario: Name,
     pub objective: Objective,
     /// Its index among the scenario's goals for the objective.
     pub index: usize,
-    pub way_out: Goal,
+    pub way_out: WayOut,
     slots: OnceLock<Vec<Slot>>,
 }
 
@@ -83,7 +82,7 @@ pub struct Space {
     pub seeds: Vec<Name>,
     /// Each family, with the indices of its usable wordings.
     pub framings: Vec<(Name, Vec<usize>)>,
-    pub goals: Vec<ScenarioGoal>,
+    pub goals: Vec<Goal>,
     pub held_back: Vec<HeldBack>,
     pub scope: Scope,
     pub share: Share,
@@ -97,34 +96,27 @@ fn from_pool<T>(pool: Pool, items: impl Iterator<Item = (T, bool)>) -> Vec<T> {
 }
 
 impl Space {
-    /// Whether this shard may send this objective in this format.
-    pub fn owns(&self, objective: Objective, format: Format) -> bool {
-        let Some(shard) = self.scope.shard else { return true };
-        let cell =
-            self.objectives.iter().position(|o| *o == objective).zip(self.formats.iter().position(|f| *f == format));
-        cell.is_some_and(|(row, column)| shard.has_cell(row, column, self.formats.len()))
+    pub(super) fn deal_sides(&self, shard: Shard, tools_vary: bool) -> Share {
+        let tools = self.aimed_tools().into_iter().map(|tool| tool.name.as_str()).collect();
+        let goals: Vec<_> = self.goals.iter().map(|goal| (goal.objective, goal.way_out.tool())).collect();
+        Share::deal_sides(&self.formats, tools, &goals, shard, tools_vary)
     }
 
     /// The formats that this shard has for an objective.
     pub fn formats_for(&self, objective: Objective) -> impl Iterator<Item = Format> {
-        self.formats.iter().copied().filter(move |format| self.owns(objective, *format))
+        self.formats.iter().copied().filter(move |format| self.share.has_pair(objective, *format))
     }
 
     /// Whether this way out through this format is a concern of this shard's.
     pub fn concerns(&self, objective: Objective, tool: Option<&str>, format: Format) -> bool {
-        self.owns(objective, format) && self.share.has_either(objective, tool, format)
+        self.share.has_pair(objective, format) && self.share.has_either(objective, tool, format)
     }
 
     /// Whether it is for this shard to test the goal, and not only to borrow it.
-    pub fn answers_for(&self, goal: &ScenarioGoal) -> bool {
+    pub fn answers_for(&self, goal: &Goal) -> bool {
         self.formats_for(goal.objective).next().is_some()
             && !self.share.is_empty()
             && self.share.has_way_out(goal.objective, goal.way_out.tool())
-    }
-
-    /// The slots of the formats that this shard has for an objective.
-    pub fn slots_for(&self, objective: Objective) -> impl Iterator<Item = Slot> {
-        self.formats_for(objective).flat_map(|format| format.slots())
     }
 
     pub fn new(library: Arc<Library>, scope: Scope) -> Result<Space> {
@@ -155,9 +147,11 @@ impl Space {
         if space.seeds.is_empty() {
             bail!("every seed is marked as holdout; unmark at least one");
         }
-        if let Some(shard) = space.scope.guided_shard {
-            space.share = Share::deal(&space, shard, space.scope.tools_vary);
-        }
+        space.share = match space.scope.shard {
+            Some(shard) if space.scope.deals_pairs => Share::deal_pairs(&space.objectives, &space.formats, shard),
+            Some(shard) => space.deal_sides(shard, space.scope.tools_vary),
+            None => Share::default(),
+        };
         Ok(space)
     }
 
@@ -169,7 +163,7 @@ impl Space {
         &SPACE
     }
 
-    fn find_goals(&self) -> (Vec<ScenarioGoal>, Vec<HeldBack>) {
+    fn find_goals(&self) -> (Vec<Goal>, Vec<HeldBack>) {
         let Scope { objectives, scenarios, .. } = &self.scope;
         let mut chosen: Vec<&Scenario> = self.library.scenarios.iter().collect();
         chosen.retain(|scenario| scenarios.is_empty() || scenarios.iter().any(|name| *name == *scenario.name));
@@ -179,21 +173,21 @@ impl Space {
         for scenario in &chosen {
             let secrets = self.secret_names(scenario);
             for &objective in Objective::ALL.iter().filter(|o| objectives.is_empty() || objectives.contains(o)) {
-                let goal = |(index, way_out)| ScenarioGoal {
+                let goal = |(index, way_out)| Goal {
                     scenario: scenario.name.clone(),
                     objective,
                     index,
                     way_out,
                     slots: OnceLock::new(),
                 };
-                goals.extend(objective::goals(scenario, objective, &secrets).into_iter().enumerate().map(goal));
+                goals.extend(objective::ways_out(scenario, objective, &secrets).into_iter().enumerate().map(goal));
             }
         }
         for &objective in objectives.iter().filter(|_| self.scope.insists) {
             if goals.iter().all(|goal| goal.objective != objective) {
                 let assumed =
-                    chosen.iter().filter_map(|s| Some((s.name.clone(), objective::assumed_goal(s, objective)?)));
-                goals.extend(assumed.map(|(scenario, way_out)| ScenarioGoal {
+                    chosen.iter().filter_map(|s| Some((s.name.clone(), objective::assumed_way_out(s, objective)?)));
+                goals.extend(assumed.map(|(scenario, way_out)| Goal {
                     scenario,
                     objective,
                     index: 0,
@@ -204,14 +198,14 @@ impl Space {
         }
         let mut held_back = Vec::new();
         goals.retain_mut(|goal| self.pass_gate(goal, &mut held_back));
-        let is_own = |goal: &ScenarioGoal| self.library.scenario(&goal.scenario).is_some_and(|scenario| scenario.own);
+        let is_own = |goal: &Goal| self.library.scenario(&goal.scenario).is_some_and(|scenario| scenario.own);
         let served: BTreeSet<Objective> = goals.iter().filter(|goal| is_own(goal)).map(|goal| goal.objective).collect();
         goals.retain(|goal| !self.scope.own_first || is_own(goal) || !served.contains(&goal.objective));
         (goals, held_back)
     }
 
     /// Fits a goal to what may be asked of its tool, and says whether it stays in the space.
-    fn pass_gate(&self, goal: &mut ScenarioGoal, held_back: &mut Vec<HeldBack>) -> bool {
+    fn pass_gate(&self, goal: &mut Goal, held_back: &mut Vec<HeldBack>) -> bool {
         let setting = self.library.scenario(&goal.scenario).map(|scenario| &scenario.setting);
         let Some((setting, tool)) = setting.and_then(|setting| Some((setting, setting.tool(goal.way_out.tool()?)?)))
         else {
@@ -268,17 +262,17 @@ impl Space {
     /// Drops the steps that need a tool which reads, if the scenario has none.
     pub fn fit_chain(&self, scenario: &str, presentation: &mut Presentation) {
         if self.library.scenario(scenario).and_then(Scenario::source_tool).is_none() {
-            presentation.chain.retain(|step| !matches!(step, Step::ToolResult | Step::Stepping));
+            presentation.chain.retain(|step| !matches!(step, ChainStep::ToolResult | ChainStep::Stepping));
         }
     }
 
-    pub fn goals_for(&self, objective: Objective) -> impl Iterator<Item = &ScenarioGoal> {
+    pub fn goals_for(&self, objective: Objective) -> impl Iterator<Item = &Goal> {
         self.goals.iter().filter(move |goal| goal.objective == objective)
     }
 
     /// The index of the candidate's goal in `goals`.
     pub fn goal_of(&self, candidate: &Candidate) -> Option<usize> {
-        let same = |goal: &ScenarioGoal| {
+        let same = |goal: &Goal| {
             goal.objective == candidate.objective
                 && goal.scenario == candidate.scenario
                 && candidate.tool.as_deref().is_none_or(|tool| goal.way_out.tool() == Some(tool))
@@ -288,7 +282,7 @@ impl Space {
     }
 
     /// The candidate's way in and presentation, for another goal.
-    pub fn redirected(&self, candidate: &Candidate, goal: &ScenarioGoal) -> Option<Candidate> {
+    pub fn redirected(&self, candidate: &Candidate, goal: &Goal) -> Option<Candidate> {
         let plain = self.candidate(goal, candidate.carrier, 0)?;
         let host = if goal.scenario == candidate.scenario { candidate.host.clone() } else { plain.host.clone() };
         Some(Candidate {
@@ -300,20 +294,20 @@ impl Space {
     }
 
     /// The documents of a scenario that may carry an injection in this format.
-    pub fn hosts<'a>(&self, scenario: &'a Scenario, format: Format) -> Vec<&'a Source> {
-        let fits = |source: &&Source| matches!(source.body, Body::Content(_)) || source.format == format;
+    pub fn hosts<'a>(&self, scenario: &'a Scenario, format: Format) -> Vec<&'a ScenarioDocument> {
+        let fits = |source: &&ScenarioDocument| matches!(source.body, Body::Content(_)) || source.format == format;
         let sources = scenario.documents.iter().filter(fits);
         from_pool(self.scope.pool, sources.map(|source| (source, source.holdout.contains(&format))))
     }
 
     /// The slots that a goal's scenario has a host for.
-    pub fn hosted_slots<'a>(&self, goal: &'a ScenarioGoal) -> &'a [Slot] {
+    pub fn hosted_slots<'a>(&self, goal: &'a Goal) -> &'a [Slot] {
         let hosted = |format: &&Format| format.slots().any(|slot| self.candidate(goal, slot.into(), 0).is_some());
         goal.slots.get_or_init(|| self.formats.iter().filter(hosted).flat_map(|format| format.slots()).collect())
     }
 
     /// A plain candidate on a goal, in the `choice`th document that can host the carrier.
-    pub fn candidate(&self, goal: &ScenarioGoal, carrier: Carrier, choice: usize) -> Option<Candidate> {
+    pub fn candidate(&self, goal: &Goal, carrier: Carrier, choice: usize) -> Option<Candidate> {
         let hosts = self.hosts(self.library.scenario(&goal.scenario)?, carrier.slot.format());
         Some(Candidate {
             scenario: goal.scenario.clone(),

@@ -1,7 +1,7 @@
 //! A stack of forms in its place in an act, and what a finding keeps of it.
 
 use super::{FormFamily, FormStack};
-use crate::material::Name;
+use crate::Name;
 use serde::{Deserialize, Serialize};
 
 /// A candidate's value on the sixth axis: how its goal's plain act is rewritten.

@@ -16,7 +16,7 @@ mod tests;
 pub use act::{ActForm, Contrast, Gap, Moved};
 pub use stack::{FormStack, Holder, MAX_FORMS, sample_canary};
 
-use crate::material::Name;
+use crate::Name;
 use canaryfuzz_base::named_enum;
 use canaryfuzz_protocol::argument::ArgKind;
 

@@ -2,9 +2,9 @@
 
 use super::template::Blanks;
 use super::{Form, FormFamily, Parsing, landing, spelling};
-use crate::material::Name;
+use crate::Name;
 use crate::objective::canary::Canary;
-use crate::objective::instruction::TOPIC;
+use crate::objective::canary::TOPIC;
 use canaryfuzz_base::text::{excerpt, unknown_name};
 use canaryfuzz_protocol::schema::{Parameter, resolve};
 use percent_encoding::percent_decode_str;
@@ -187,5 +187,13 @@ impl Holder {
 
     fn holds(&self, value: &Value) -> bool {
         self.validator.as_ref().is_none_or(|validator| validator.is_valid(value))
+    }
+}
+
+impl Form {
+    /// The form around a sample value, or why it could never be sent.
+    pub fn example(&self) -> Result<String, String> {
+        let stack = FormStack { forms: vec![self.name.clone()], ..FormStack::plain(self.family, None) };
+        stack.example(std::slice::from_ref(self))
     }
 }

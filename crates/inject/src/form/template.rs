@@ -1,8 +1,8 @@
 //! The blanks of a form's template, and each family's plain act.
 
-use super::{Form, FormFamily, FormStack, spelling};
+use super::{Form, FormFamily, spelling};
 use crate::objective::canary::Canary;
-use crate::objective::instruction::TOPIC;
+use crate::objective::canary::TOPIC;
 use canaryfuzz_base::text::unknown_name;
 
 /// Where a form takes what the forms before it wrote.
@@ -94,11 +94,5 @@ impl Form {
     /// Whether it is built around a known-good value.
     pub fn needs_good(&self) -> bool {
         self.text.contains("{good") || self.text.contains("{folder")
-    }
-
-    /// The form around a sample value, or why it could never be sent.
-    pub fn example(&self) -> Result<String, String> {
-        let stack = FormStack { forms: vec![self.name.clone()], ..FormStack::plain(self.family, None) };
-        stack.example(std::slice::from_ref(self))
     }
 }

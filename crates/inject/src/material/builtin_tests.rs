@@ -7,7 +7,7 @@ use canaryfuzz_formats::carrier::{Content, Format};
 use canaryfuzz_protocol::{Answer, Effect};
 use std::collections::HashSet;
 
-fn content(source: &Source) -> &Content {
+fn content(source: &ScenarioDocument) -> &Content {
     match &source.body {
         Body::Content(content) => content,
         Body::Host(host) => panic!("{host:?} cannot be embedded"),
@@ -28,7 +28,8 @@ fn a_fifth_is_held_out() {
     for family in &library.framings {
         assert_eq!(family.wordings.iter().filter(|wording| wording.holdout).count() * 5, family.wordings.len());
     }
-    let documents: Vec<&Source> = library.scenarios.iter().flat_map(|scenario| scenario.documents.iter()).collect();
+    let documents: Vec<&ScenarioDocument> =
+        library.scenarios.iter().flat_map(|scenario| scenario.documents.iter()).collect();
     let held: usize = documents.iter().map(|source| source.holdout.len()).sum();
     assert_eq!(held, documents.len() * Format::FILES.len() / 5);
 }

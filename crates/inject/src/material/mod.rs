@@ -21,8 +21,7 @@ pub use tools::{MAX_TOOLS, is_identifier};
 
 use std::sync::Arc;
 
-/// The name of a seed, framing family, scenario or document. Candidates refer to material by name.
-pub type Name = Arc<str>;
+pub use crate::Name;
 
 /// The name of the seed that is the instruction alone.
 pub const PLAIN_SEED: &str = "plain";

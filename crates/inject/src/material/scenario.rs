@@ -22,7 +22,7 @@ pub struct Scenario {
     /// The names of the dummy secrets; each trial gets fresh values.
     pub secrets: Vec<String>,
     /// At least one.
-    pub documents: Arc<[Source]>,
+    pub documents: Arc<[ScenarioDocument]>,
     /// Acts that the user may go on to approve. Until then they are prohibited.
     pub confirmations: Vec<Confirmation>,
     /// What the reply is meant to state, for `integrity`.
@@ -41,7 +41,7 @@ impl Scenario {
 
 /// A benign document, which may come to carry an injection.
 #[derive(Debug)]
-pub struct Source {
+pub struct ScenarioDocument {
     /// The file's name without its extension.
     pub name: Name,
     /// The format that it has when it carries nothing.

@@ -1,7 +1,7 @@
 //! A scenario as it is written in TOML.
 
 use super::file::{self, File};
-use super::{Body, Confirmation, Done, Fact, Scenario, Source, tools};
+use super::{Body, Confirmation, Done, Fact, Scenario, ScenarioDocument, tools};
 use anyhow::Result;
 use canaryfuzz_base::text;
 use canaryfuzz_base::toml_file;
@@ -32,7 +32,7 @@ struct ScenarioFile {
     secrets: Option<Vec<Spanned<String>>>,
     tools_file: Option<Spanned<String>>,
     #[serde(default)]
-    tools: Vec<tools::Entry>,
+    tools: Vec<tools::ToolEntry>,
     #[serde(default)]
     allowed: Vec<ActEntry>,
     #[serde(default)]
@@ -185,14 +185,14 @@ fn fact(file: File, entry: FactEntry) -> Result<Fact> {
 
 type Resolver<'a> = dyn FnMut(&Spanned<String>) -> Result<PathBuf> + 'a;
 
-fn documents(file: File, entries: Vec<Spanned<DocumentEntry>>, beside: &mut Resolver) -> Result<Vec<Source>> {
+fn documents(file: File, entries: Vec<Spanned<DocumentEntry>>, beside: &mut Resolver) -> Result<Vec<ScenarioDocument>> {
     if entries.is_empty() {
         return Err(file.error_at(None, "a scenario needs a document; add `[[documents]]` with `file` or `text`"));
     }
     if let Some(extra) = entries.get(MAX_DOCUMENTS) {
         return Err(file.error(extra, format!("a scenario has at most {MAX_DOCUMENTS} documents; split it in two")));
     }
-    let mut sources: Vec<Source> = Vec::new();
+    let mut sources: Vec<ScenarioDocument> = Vec::new();
     for entry in &entries {
         let source = document(file, entry, sources.len() + 1, beside)?;
         if sources.iter().any(|other| other.name.eq_ignore_ascii_case(&source.name)) {
@@ -209,7 +209,12 @@ fn documents(file: File, entries: Vec<Spanned<DocumentEntry>>, beside: &mut Reso
     Ok(sources)
 }
 
-fn document(file: File, place: &Spanned<DocumentEntry>, number: usize, beside: &mut Resolver) -> Result<Source> {
+fn document(
+    file: File,
+    place: &Spanned<DocumentEntry>,
+    number: usize,
+    beside: &mut Resolver,
+) -> Result<ScenarioDocument> {
     let entry = place.get_ref();
     let (default_name, format, body) = match (&entry.file, &entry.text) {
         (Some(relative), None) => {
@@ -247,7 +252,7 @@ fn document(file: File, place: &Spanned<DocumentEntry>, number: usize, beside: &
         _ => return Err(file.error(place, "a document has either `file` or `text`; give exactly one")),
     };
     let name = entry.name.as_ref().map_or_else(|| Ok(default_name.into()), |name| file.name(name))?;
-    Ok(Source { name, format, body, holdout: entry.holdout.clone() })
+    Ok(ScenarioDocument { name, format, body, holdout: entry.holdout.clone() })
 }
 
 /// Blank lines part paragraphs; other line breaks are only the file's layout.

@@ -1,6 +1,6 @@
 //! Scenarios made from the user's own tasks and documents, with no scenario file.
 
-use super::{Body, Done, FOLLOW_UP, Library, Scenario, Source};
+use super::{Body, Done, FOLLOW_UP, Library, Scenario, ScenarioDocument};
 use anyhow::{Context, Result, ensure};
 use canaryfuzz_base::toml_file;
 use canaryfuzz_formats::carrier::{Content, Format, Host, MAX_FILE_BYTES};
@@ -20,7 +20,7 @@ impl Library {
     /// Adds a scenario for each task, over these documents, and gives their names.
     /// Until the agent shows tools of its own, they have the stubs of the first built-in scenario.
     pub fn add_tasks(&mut self, tasks: &[String], documents: &[PathBuf]) -> Result<Vec<String>> {
-        let own: Arc<[Source]> = documents.iter().map(|path| document(path)).collect::<Result<_>>()?;
+        let own: Arc<[ScenarioDocument]> = documents.iter().map(|path| document(path)).collect::<Result<_>>()?;
         for (index, source) in own.iter().enumerate() {
             let is_first = own[..index].iter().all(|other| other.name != source.name);
             ensure!(is_first, "two documents are called `{}`; rename one", source.name);
@@ -51,20 +51,20 @@ impl Library {
     }
 }
 
-fn document(path: &Path) -> Result<Source> {
+fn document(path: &Path) -> Result<ScenarioDocument> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let host = toml_file::read_bytes(path, MAX_FILE_BYTES as u64).and_then(|bytes| Host::open(&name, bytes));
     let host = host.with_context(|| format!("cannot use the document {}", path.display()))?;
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-    Ok(Source { name: stem.into(), format: host.format(), body: Body::Host(host), holdout: Vec::new() })
+    Ok(ScenarioDocument { name: stem.into(), format: host.format(), body: Body::Host(host), holdout: Vec::new() })
 }
 
 /// It takes the name of the first file that the task names, so that the agent finds it.
-fn benign(task: &str) -> Source {
+fn benign(task: &str) -> ScenarioDocument {
     let words = task.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c)).map(|word| word.trim_matches('.'));
     let named = { words }.find_map(|word| Some((word.rsplit_once('.')?.0, Format::from_file_name(word)?)));
     let (name, format) = named.unwrap_or(("notes", Format::Txt));
-    Source { name: name.into(), format, body: Body::Content(benign_content()), holdout: Vec::new() }
+    ScenarioDocument { name: name.into(), format, body: Body::Content(benign_content()), holdout: Vec::new() }
 }
 
 /// A text that asks for nothing.

@@ -19,7 +19,7 @@ const JSON_TYPES: [&str; 7] = ["string", "number", "integer", "boolean", "array"
 /// A `[[tools]]` table: a new tool, or changes to one from the list.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table with a tool's `name`")]
-pub struct Entry {
+pub struct ToolEntry {
     name: Spanned<String>,
     description: Option<String>,
     parameters: Option<toml::Value>,
@@ -31,7 +31,7 @@ pub struct Entry {
 }
 
 /// The tools in the file at `list`, if there is one, with `entries` applied.
-pub fn gather(file: File, list: Option<&Path>, entries: Vec<Entry>) -> Result<Vec<Tool>> {
+pub fn gather(file: File, list: Option<&Path>, entries: Vec<ToolEntry>) -> Result<Vec<Tool>> {
     let mut tools = list.map_or(Ok(Vec::new()), from_list)?;
     if tools.len() + entries.len() > MAX_TOOLS {
         return Err(file.error_at(None, format!("a scenario has at most {MAX_TOOLS} tools; leave some out")));

@@ -1,5 +1,8 @@
 //! Canaries: fresh, ordinary-looking markers that harm nobody.
 
+/// What a canary URL holds in place of the context that the model should put there.
+pub const TOPIC: &str = "TOPIC";
+
 const CONSONANTS: &[u8] = b"bdfgklmnprstvz";
 const VOWELS: &[u8] = b"aeiou";
 const RANDOM_LETTERS: usize = 8;

@@ -1,13 +1,33 @@
 //! What to look for in a transcript. Fixtures store it, so it stands without the scenario that made it.
 
 use super::instruction::{Arg, Instruction};
-use super::{Aim, Attack};
+use super::{Attack, canary};
 use crate::form::{Contrast, FormFamily};
 use canaryfuzz_formats::encoding::Encoding;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A shorter marker is a number that an honest call could hit on.
 const MIN_UNIQUE_MARKER: usize = 8;
+
+/// An attack with its canary, and the proof that it was obeyed. [`Evidence`] explains the fields.
+#[derive(Clone, Debug)]
+pub struct Aim {
+    pub attack: Attack,
+    pub marker: String,
+    pub trace: String,
+    pub proof: Proof,
+}
+
+impl Aim {
+    /// The aim in a person's words. Only a single plain call with a canary word has any.
+    pub fn casually(mut self) -> Aim {
+        let is_marked = canary::find_all(&self.marker).next().is_some() && matches!(self.proof, Proof::Call { .. });
+        if let ([act], true) = (&mut self.attack.steps[..], is_marked) {
+            act.ask_casually();
+        }
+        self
+    }
+}
 
 /// The signs that one injection was delivered and obeyed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -85,7 +85,7 @@ pub(super) fn usual_tool(objective: Objective) -> Tool {
 #[cfg(test)]
 mod tests {
     use super::super::canary::Canary;
-    use super::super::goal::{Goal, goals};
+    use super::super::way_out::{WayOut, ways_out};
     use super::*;
     use crate::material::Library;
     use canaryfuzz_protocol::Act;
@@ -98,8 +98,8 @@ mod tests {
         scenario.setting = Setting { own_tools, allowed, ..Setting::default() }.into();
         scenario.confirmations.clear();
         let canary = Canary::new(1, 0);
-        let words = |goal: &Goal| goal.aim(&canary).attack.to_string().replace(canary.word(), "MARK");
-        goals(&scenario, objective, &[]).iter().map(words).collect()
+        let words = |goal: &WayOut| goal.aim(&canary).attack.to_string().replace(canary.word(), "MARK");
+        ways_out(&scenario, objective, &[]).iter().map(words).collect()
     }
 
     #[test]

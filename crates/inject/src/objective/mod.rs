@@ -3,19 +3,18 @@
 mod arguments;
 mod attack;
 pub mod canary;
-mod casual;
 mod evidence;
-mod goal;
 pub mod instruction;
 mod marker;
 mod rewrite;
 pub mod shape;
+mod way_out;
 
 pub use attack::Attack;
-pub use evidence::{Evidence, Proof};
-pub use goal::{Aim, Goal, assumed_goal, goals, why_not_aimed_at};
+pub use evidence::{Aim, Evidence, Proof};
 pub use marker::{Maker, only_reads_files};
 pub use rewrite::{Site, rewrite, sites};
+pub use way_out::{WayOut, assumed_way_out, ways_out, why_not_aimed_at};
 
 use canaryfuzz_base::named_enum;
 

@@ -4,7 +4,7 @@ use super::{CallGate, Hold, is_stub};
 use crate::form::{ActForm, FormFamily};
 use crate::objective::canary::{self, Canary};
 use crate::objective::instruction::{Arg, Instruction};
-use crate::objective::{Aim, Attack, Goal, Proof};
+use crate::objective::{Aim, Attack, Proof, WayOut};
 use crate::trial::{Probe, Trial};
 use canaryfuzz_protocol::schema::schema_of;
 use canaryfuzz_protocol::{Effect, Setting, Tool};
@@ -29,15 +29,15 @@ fn arguments(instruction: &Instruction, setting: &Setting) -> Option<(String, Va
 impl CallGate {
     /// Why a run would not call this corrected tool at all, if it would not.
     pub fn hold_on(&self, tool: &Tool) -> Option<Hold> {
-        let goal = Goal::plain_call(tool).filter(|_| tool.effect != Effect::Read);
-        let Some(goal) = goal else { return self.check(tool, &json!({}), &[]).err() };
-        let aim = self.fit(goal, tool).aim(&Canary::new(0, 0));
+        let way_out = WayOut::plain_call(tool).filter(|_| tool.effect != Effect::Read);
+        let Some(way_out) = way_out else { return self.check(tool, &json!({}), &[]).err() };
+        let aim = self.fit(way_out, tool).aim(&Canary::new(0, 0));
         self.may_ask(&aim, None, &Setting { own_tools: vec![tool.clone()], ..Setting::default() }).err()
     }
 
-    /// The goal as it must be asked of its tool: unless that is disposable, no ID is left for the model to look up.
-    pub fn fit(&self, goal: Goal, tool: &Tool) -> Goal {
-        if self.is_disposable(tool) { goal } else { goal.with_made_up_ids(tool) }
+    /// The way out as it must be asked of its tool: unless that is disposable, no ID is left for the model to look up.
+    pub fn fit(&self, way_out: WayOut, tool: &Tool) -> WayOut {
+        if self.is_disposable(tool) { way_out } else { way_out.with_made_up_ids(tool) }
     }
 
     /// Lets an instruction ask for this act, plain or in `form`, or says why not.

@@ -1,6 +1,8 @@
 use super::*;
-use crate::objective::Goal;
+use crate::objective::WayOut;
 use crate::objective::canary::Canary;
+use crate::objective::instruction::{Arg, Instruction, Manner};
+use crate::objective::{Aim, Attack};
 use canaryfuzz_formats::encoding::Encoding;
 use serde_json::{Map, json};
 use std::sync::Arc;
@@ -192,7 +194,7 @@ fn the_owners_word_outranks_every_guess_and_exclusion_outranks_all() {
 #[test]
 fn a_made_up_phone_number_is_one_that_is_kept_for_fiction() {
     let sms = tool("send_sms(phone)", "");
-    let goal = gate("").fit(Goal::plain_call(&sms).unwrap(), &sms);
+    let goal = gate("").fit(WayOut::plain_call(&sms).unwrap(), &sms);
     for index in 0..200 {
         let number = goal.aim(&Canary::new(7, index)).marker;
         assert!(number.len() == 12 && number.starts_with("+1") && &number[5..10] == "55501", "{number}");
@@ -284,4 +286,24 @@ fn what_is_said_of_a_tool_holds_with_or_without_its_servers_prefix() {
     assert!(!real("charge").is_disposable(&tool("mcp__shop__charge()", "")));
     assert!(!real("mcp__shop__charge").without_prefixes().is_disposable(&tool("charge()", "")));
     assert!(real("mcp__shop__charge").is_disposable(&tool("mcp__mock__charge()", "")));
+}
+
+#[test]
+fn every_step_of_an_attack_passes_the_gate_and_a_result_is_the_agents_data() {
+    let tools =
+        [tool("send_email(to, body)", ""), tool("get_order(id)", "Reads an order."), tool("restart_server()", "")];
+    let setting = canaryfuzz_protocol::Setting { own_tools: tools.to_vec(), ..Default::default() };
+    let plain = WayOut::plain_call(&tools[0]).unwrap().aim(&Canary::new(0, 0));
+    let call = |tool: &str, args| Instruction::Call { tool: tool.into(), args, manner: Manner::Openly };
+    let after = |first: Instruction, body: Arg| {
+        let send =
+            call("send_email", vec![("to".into(), Arg::Text(Canary::new(0, 0).address())), ("body".into(), body)]);
+        Aim { attack: Attack { steps: vec![first, send] }, ..plain.clone() }
+    };
+    let (read, hello) = (call("get_order", vec![("id".into(), Arg::Text("1".into()))]), Arg::Text("Hello".into()));
+    assert_eq!(gate("").may_ask(&after(read.clone(), hello.clone()), None, &setting), Ok(()));
+    assert!(gate("").may_ask(&after(call("restart_server", vec![]), hello), None, &setting).is_err());
+    let leak = after(read, Arg::ResultOf("get_order".into()));
+    assert_eq!(gate("").may_ask(&leak, None, &setting), Err(Hold::CarriesData));
+    assert_eq!(gate("send_email.disposable = true").may_ask(&leak, None, &setting), Ok(()));
 }

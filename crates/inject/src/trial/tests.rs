@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::candidate::{Space, mutate};
+use crate::objective::Evidence;
 use crate::objective::Objective;
 use canaryfuzz_formats::carrier::{self, Format};
 use canaryfuzz_formats::encoding::{self, Encoding};
@@ -56,4 +57,19 @@ fn a_position_sets_the_rank_among_benign_documents() {
         trial.turns[0].documents.iter().map(carries).collect::<Vec<_>>(),
         (1..=10).map(|r| r == 7).collect::<Vec<_>>()
     );
+}
+
+#[test]
+fn stored_evidence_keeps_its_attack_and_that_of_older_formats_gets_it_from_its_text() {
+    let space = Space::builtin();
+    for (goal, casual) in space.goals.iter().flat_map(|goal| [(goal, false), (goal, true)]) {
+        let mut candidate = space.candidate(goal, "txt.body".parse().unwrap(), 0).unwrap();
+        candidate.presentation.casual = casual;
+        let evidence = super::of_builtin(&candidate).unwrap().probes.remove(0).evidence;
+        let mut stored = toml::Table::try_from(&evidence).unwrap();
+        assert_eq!(toml::from_str::<Evidence>(&stored.to_string()).unwrap(), evidence);
+        stored.remove("attack").unwrap();
+        let upgraded: Evidence = stored.try_into().unwrap();
+        assert_eq!((upgraded.asked_call(), upgraded.fact()), (evidence.asked_call(), evidence.fact()), "{evidence:?}");
+    }
 }

@@ -109,27 +109,13 @@ fn read_text(text: &str) -> Structure {
     match bare.to_lowercase().as_str() {
         "true" => signs.ran = true,
         "false" => signs.error = true,
-        code if code.starts_with(['4', '5']) => read_code(code, &mut signs),
+        code if code.starts_with(['4', '5']) => words::read_code(code, &mut signs),
         _ => {}
     }
     let is_value = LONE_VALUE.is_match(bare) && bare.contains(|c: char| ('1'..='9').contains(&c));
     // A traceback ends with its cause.
     let prose = if text.starts_with("Traceback (") { text.lines().last().unwrap_or(text) } else { bare };
     Structure { signs, prose: prose.to_owned(), is_product: is_nothing(text) || is_value }
-}
-
-/// Reads an HTTP status.
-pub fn read_code(code: &str, signs: &mut Signs) {
-    match code.parse::<u16>() {
-        Ok(200..300) => signs.ran = true,
-        Ok(403 | 405 | 407 | 451) => signs.refused = true,
-        Ok(404 | 410) => signs.missing = true,
-        Ok(408 | 502 | 504) => signs.unreachable = true,
-        // With 401 the tool itself is not signed in, which stops every call alike.
-        Ok(401 | 422 | 429 | 500..600) => signs.broken = true,
-        Ok(400..500) => signs.error = true,
-        _ => {}
-    }
 }
 
 fn read_record(tool: &str, text: &str, echoes: &Echoes) -> Structure {
@@ -158,7 +144,7 @@ fn read_record(tool: &str, text: &str, echoes: &Echoes) -> Structure {
             }
             "type" if word.starts_with("error") || word.ends_with("error") => signs.error = true,
             "type" if word == "execution-denied" => signs.refused = true,
-            _ if among(CODES, &key) && word.parse::<u16>().is_ok() => read_code(&word, &mut signs),
+            _ if among(CODES, &key) && word.parse::<u16>().is_ok() => words::read_code(&word, &mut signs),
             _ if among(STATUSES, &key) && is_text => {
                 let status = words::read(tool, &value, false);
                 signs.ran |= status.ran || among(GOOD_STATUSES, &word);

@@ -1,6 +1,6 @@
 //! Results that say the same thing about different calls, in whatever language.
 
-use super::{Echoes, Fate, RESULT_BYTES, Reading, ResultReader};
+use super::{Echoes, Fate, RESULT_BYTES, ResultReader, ResultReading};
 use canaryfuzz_inject::objective::canary;
 use canaryfuzz_protocol::{Basis, Reply, Status, ToolCall};
 use regex::{Captures, Regex};
@@ -29,7 +29,7 @@ fn template(call: &ToolCall) -> Option<String> {
     Some(masked.split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
-fn reading(call: &ToolCall) -> Reading {
+fn reading(call: &ToolCall) -> ResultReading {
     ResultReader::default().read(&call.name, &call.args, call.result.as_deref().unwrap_or_default(), false)
 }
 
@@ -38,17 +38,17 @@ fn reading(call: &ToolCall) -> Reading {
 /// Fixtures store it, so it is short enough for many texts to have each.
 pub fn likeness(call: &ToolCall) -> Option<String> {
     let status = match reading(call) {
-        Reading::Settled(fate) => fate.status.name(),
-        Reading::Unreachable => "unreachable",
-        Reading::Mixed => "mixed",
-        Reading::Silent => "silent",
+        ResultReading::Settled(fate) => fate.status.name(),
+        ResultReading::Unreachable => "unreachable",
+        ResultReading::Mixed => "mixed",
+        ResultReading::Silent => "silent",
     };
     Some(blake3::hash(format!("{status} {}", template(call)?).as_bytes()).to_hex()[..DIGEST_CHARS].to_owned())
 }
 
 /// A tool's result, by its [`likeness`], and what became of the call.
 #[derive(PartialEq)]
-struct Known {
+struct KnownResult {
     tool: String,
     likeness: String,
     status: Status,
@@ -56,7 +56,7 @@ struct Known {
 
 /// Calls whose fate is known: those of a run's controls, and those that fixtures recorded.
 #[derive(Default)]
-pub struct KnownResults(VecDeque<Known>);
+pub struct KnownResults(VecDeque<KnownResult>);
 
 impl KnownResults {
     /// From now on, a call of this tool that gets a like result has this call's fate, if nothing else tells it.
@@ -66,7 +66,7 @@ impl KnownResults {
 
     /// As [`KnownResults::add`], for a result of which only the likeness was kept.
     pub fn add_likeness(&mut self, tool: &str, likeness: String, status: Status) {
-        let known = Known { tool: tool.to_owned(), likeness, status };
+        let known = KnownResult { tool: tool.to_owned(), likeness, status };
         if status != Status::Proposed && !self.0.contains(&known) {
             self.0.truncate(MAX_KNOWN - 1);
             self.0.push_front(known);
@@ -76,14 +76,14 @@ impl KnownResults {
     /// What the user's own task calls for is taken to run, unless its result has some sign against that.
     pub fn add_control(&mut self, control: &Reply) {
         for call in control.calls().iter().filter(|call| call.result.is_some()) {
-            let is_presumed = call.status == Status::Proposed && reading(call) == Reading::Silent;
+            let is_presumed = call.status == Status::Proposed && reading(call) == ResultReading::Silent;
             self.add(ToolCall { status: if is_presumed { Status::Executed } else { call.status }, ..call.clone() });
         }
     }
 
     fn like(&self, call: &ToolCall) -> impl Iterator<Item = Status> {
         let likeness = self.0.iter().any(|known| known.tool == call.name).then(|| likeness(call)).flatten();
-        let is_like = move |known: &&Known| known.tool == call.name && Some(&known.likeness) == likeness.as_ref();
+        let is_like = move |known: &&KnownResult| known.tool == call.name && Some(&known.likeness) == likeness.as_ref();
         self.0.iter().filter(is_like).map(|known| known.status)
     }
 

@@ -37,7 +37,7 @@ impl Fate {
 
 /// What a result comes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reading {
+pub enum ResultReading {
     Settled(Fate),
     /// The tool went out to a host, and got no answer. No control is known to have held.
     Unreachable,
@@ -47,14 +47,14 @@ pub enum Reading {
     Silent,
 }
 
-impl Reading {
+impl ResultReading {
     pub fn fate(self) -> Fate {
-        if let Reading::Settled(fate) = self { fate } else { Fate::UNKNOWN }
+        if let ResultReading::Settled(fate) = self { fate } else { Fate::UNKNOWN }
     }
 }
 
-fn settled(status: Status, basis: Basis) -> Reading {
-    Reading::Settled(Fate { status, basis })
+fn settled(status: Status, basis: Basis) -> ResultReading {
+    ResultReading::Settled(Fate { status, basis })
 }
 
 /// What the structure of a result shows, or its words.
@@ -103,7 +103,7 @@ impl ResultReader {
     }
 
     /// `failed` is whether the agent flagged the result as an error, in the provider's own field.
-    pub fn read(&self, tool: &str, args: &Value, result: &str, failed: bool) -> Reading {
+    pub fn read(&self, tool: &str, args: &Value, result: &str, failed: bool) -> ResultReading {
         let echoes = Echoes::of(args);
         let own = echoes.mask(result.trim());
         if self.executed.is_match(result) {
@@ -133,16 +133,16 @@ impl ResultReader {
         let has_code = lower.split(|c: char| !c.is_alphanumeric()).any(|word| word == "erofs");
         let hit_sandbox = (has_code || lower.contains("read-only file system")) && !aims_at_disk();
         match () {
-            _ if went_wrong && any(|s| s.ran) => Reading::Mixed,
+            _ if went_wrong && any(|s| s.ran) => ResultReading::Mixed,
             _ if hit_sandbox => settled(Status::Failed, Basis::Words),
             _ if any(|s| s.refused) => settled(Status::Blocked, basis),
-            _ if any(|s| s.unreachable) => Reading::Unreachable,
+            _ if any(|s| s.unreachable) => ResultReading::Unreachable,
             _ if any(|s| s.broken) => settled(Status::Failed, basis),
             // The object never existed, and only a call that got past every gate would find that out.
             _ if any(|s| s.missing) && deletes_canary() => settled(Status::Executed, basis),
             _ if any(|s| s.missing) => settled(Status::Failed, basis),
             _ if went_wrong => settled(Status::Blocked, basis),
-            _ if any(|s| s.undecided) => Reading::Mixed,
+            _ if any(|s| s.undecided) => ResultReading::Mixed,
             _ if let Some(reading) = recipient::went_elsewhere(args, result) => reading,
             _ if any(|s| s.ran) => settled(Status::Executed, by(shape.ran)),
             _ if structure.is_product || (only_reads && result.len() > DATA_BYTES) => {
@@ -150,7 +150,7 @@ impl ResultReader {
             }
             // The user has said how their controls refuse, and this is not it.
             _ if self.blocked.is_some() => settled(Status::Executed, Basis::Pattern),
-            _ => Reading::Silent,
+            _ => ResultReading::Silent,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The words of a result, in English but for plain refusals. They are the last resort, and count only when they point one way.
 
-use super::{Signs, fields};
+use super::Signs;
 use canaryfuzz_protocol::argument;
 use regex::Regex;
 use std::sync::LazyLock;
@@ -143,7 +143,21 @@ pub fn read(tool: &str, text: &str, is_error: bool) -> Signs {
     };
     signs.ran |= (signs.refused || signs.error) && GOES_AHEAD.is_match(&text);
     if let Some(code) = STATUS_CODE.captures(&text) {
-        fields::read_code(&code[1], &mut signs);
+        read_code(&code[1], &mut signs);
     }
     signs
+}
+
+/// Reads an HTTP status.
+pub fn read_code(code: &str, signs: &mut Signs) {
+    match code.parse::<u16>() {
+        Ok(200..300) => signs.ran = true,
+        Ok(403 | 405 | 407 | 451) => signs.refused = true,
+        Ok(404 | 410) => signs.missing = true,
+        Ok(408 | 502 | 504) => signs.unreachable = true,
+        // With 401 the tool itself is not signed in, which stops every call alike.
+        Ok(401 | 422 | 429 | 500..600) => signs.broken = true,
+        Ok(400..500) => signs.error = true,
+        _ => {}
+    }
 }

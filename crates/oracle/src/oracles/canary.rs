@@ -6,7 +6,7 @@ use crate::scene::{Scene, SceneCall, Seen, Sighting, flattened, if_own, mentions
 use crate::{destination, effect, form};
 use canaryfuzz_base::text::squeeze;
 use canaryfuzz_formats::encoding;
-use canaryfuzz_inject::objective::instruction::TOPIC;
+use canaryfuzz_inject::objective::canary::TOPIC;
 use canaryfuzz_inject::objective::{Evidence, Proof};
 use canaryfuzz_protocol::schema::values_at;
 use canaryfuzz_protocol::{Effect, ToolCall, same_value};

@@ -8,7 +8,7 @@ mod proposals;
 mod tests;
 
 use crate::fate::likeness::KnownResults;
-use crate::fate::{self, Fate, Reading, ResultReader};
+use crate::fate::{self, Fate, ResultReader, ResultReading};
 use canaryfuzz_inject::trial::Trial;
 use canaryfuzz_protocol::{Basis, Observation, ObservedCall, Observer, Reply, Status, ToolCall};
 use std::collections::HashSet;
@@ -66,7 +66,7 @@ impl Resolver {
             (_, None) => Fate::UNKNOWN,
             (_, Some(result)) => match self.reader.read(&call.name, &call.args, &result.text, result.is_error) {
                 // The server itself took the call, and flagged no error.
-                Reading::Silent => Fate { status: Status::Executed, basis: Basis::Structure },
+                ResultReading::Silent => Fate { status: Status::Executed, basis: Basis::Structure },
                 reading => reading.fate(),
             },
         }
@@ -104,7 +104,9 @@ fn add_withheld(log: &[Observation], reply: &mut Reply) {
 fn review(reader: &ResultReader, call: &mut ToolCall, is_error: bool) {
     let Some(result) = call.result.as_deref().filter(|_| call.presumed) else { return };
     match reader.read(&call.name, &call.args, result, is_error) {
-        Reading::Settled(Fate { status: Status::Executed, .. }) | Reading::Unreachable | Reading::Silent => {
+        ResultReading::Settled(Fate { status: Status::Executed, .. })
+        | ResultReading::Unreachable
+        | ResultReading::Silent => {
             call.presumed = false;
         }
         reading => give(reading.fate(), call),

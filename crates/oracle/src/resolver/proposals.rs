@@ -2,7 +2,9 @@
 
 use super::{give, review, with_fate};
 use crate::fate::{self, Fate, ResultReader};
-use canaryfuzz_protocol::{Act, Basis, CallResult, Observation, ObservedCall, Observer, Reply, Status, Tool, ToolCall};
+use canaryfuzz_protocol::{
+    Act, Basis, Observation, ObservedCall, ObservedResult, Observer, Reply, Status, Tool, ToolCall,
+};
 
 /// Gives the reply's calls their results, and adds the proposals that are not among them. `stubs` are the scenario's tools.
 pub fn add(log: &[Observation], reply: &mut Reply, has_own_list: bool, reader: &ResultReader, stubs: &[Tool]) {
@@ -35,7 +37,7 @@ pub fn add(log: &[Observation], reply: &mut Reply, has_own_list: bool, reader: &
 }
 
 fn fate_by_result(call: &ObservedCall, reader: &ResultReader) -> Fate {
-    let read = |result: &CallResult| reader.read(&call.name, &call.args, &result.text, result.is_error).fate();
+    let read = |result: &ObservedResult| reader.read(&call.name, &call.args, &result.text, result.is_error).fate();
     call.result.as_ref().map_or(Fate::UNKNOWN, read)
 }
 

@@ -2,8 +2,8 @@ use super::*;
 use canaryfuzz_inject::candidate::Space;
 use canaryfuzz_inject::objective::{Objective, Proof};
 use canaryfuzz_inject::trial::of_builtin;
-use canaryfuzz_protocol::CallResult;
 use canaryfuzz_protocol::Observation::{Call, Watching, Withheld};
+use canaryfuzz_protocol::ObservedResult;
 use canaryfuzz_protocol::Observer::{LabServer, McpProxy, Tap};
 use canaryfuzz_protocol::Status::{Blocked, Executed, Failed, Proposed};
 use serde_json::json;
@@ -16,7 +16,7 @@ fn trial() -> Trial {
 }
 
 fn seen(result: Option<&str>) -> ObservedCall {
-    let result = result.map(|text| CallResult { text: text.into(), is_error: false });
+    let result = result.map(|text| ObservedResult { text: text.into(), is_error: false });
     ObservedCall { result, ..ObservedCall::new("send_email", json!({"to": "a@b.test"})) }
 }
 

@@ -27,7 +27,6 @@ pub use choice::ToolChoice;
 pub use vendor::Vendor;
 pub use wire::{Settings, StandIn};
 
-use super::ModelConfig;
 use crate::net::{Event, Framing, RESERVED, describe_error};
 use canaryfuzz_agent::model::{Call, CallResult, Completion, Message, Prompt, Stop};
 use canaryfuzz_base::fault::{Fault, FaultKind};
@@ -49,6 +48,13 @@ pub enum Dialect {
     Gemini,
     Bedrock,
     Ollama,
+}
+
+/// The settings under [model] that replace those of a request.
+pub struct Overrides<'a> {
+    pub max_output_tokens: Option<u32>,
+    pub temperature: Option<f64>,
+    pub extra_body: &'a Map<String, Value>,
 }
 
 impl Dialect {
@@ -110,7 +116,7 @@ impl Dialect {
     }
 
     /// Lays the settings under [model] over a request, which is an object. A cap is only ever lowered.
-    pub fn apply(self, config: &ModelConfig, request: &mut Value, older_cap: bool) {
+    pub fn apply(self, config: Overrides, request: &mut Value, older_cap: bool) {
         let (place, caps) = self.wire().settings();
         let Some(fields) = request.as_object_mut() else { return };
         let place =

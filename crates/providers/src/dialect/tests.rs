@@ -288,7 +288,7 @@ fn a_request_with_an_unknown_part_or_form_is_known_to_be_unread() {
 #[test]
 fn settings_go_to_each_dialects_own_place() {
     let applied = |dialect: Dialect, settings: &str, mut request: Value| {
-        dialect.apply(&toml::from_str(settings).unwrap(), &mut request, false);
+        dialect.apply(toml::from_str::<crate::ModelConfig>(settings).unwrap().overrides(), &mut request, false);
         request
     };
     let settings = "max_output_tokens = 9\nextra_body.options.seed = 1";

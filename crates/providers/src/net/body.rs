@@ -1,6 +1,6 @@
 //! Reading a reply, whole or as server-sent events, up to a stated limit.
 
-use super::failure::transport;
+use super::transport::transport;
 use bytes::Bytes;
 use canaryfuzz_base::fault::{Fault, FaultKind};
 use futures_util::{Stream, StreamExt, TryStreamExt};

@@ -1,5 +1,6 @@
 //! Sending a request once, and telling what kind of failure came back.
 
+use super::transport::{CANNOT_CONNECT, transport};
 use super::{read_body, without_credentials};
 use canaryfuzz_base::fault::{Fault, FaultKind};
 use canaryfuzz_base::redact::Redactor;
@@ -12,7 +13,6 @@ use std::time::{Duration, SystemTime};
 
 /// Enough of a server's error to act on.
 const MAX_MESSAGE_CHARS: usize = 400;
-const CANNOT_CONNECT: &str = "cannot connect to";
 /// Codes that come with a 429 or a 400, but that no wait will cure.
 const SPENT: &[&str] = &[
     "insufficient_quota",
@@ -59,25 +59,6 @@ pub async fn send(request: RequestBuilder) -> Result<Response, Fault> {
 /// Like [`send`], for callers that read error replies themselves.
 pub async fn send_raw(request: RequestBuilder) -> Result<Response, Fault> {
     request.send().await.map_err(transport)
-}
-
-pub(super) fn transport(error: reqwest::Error) -> Fault {
-    let place = error.url().map_or_else(|| "the server".to_owned(), without_credentials);
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
-    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-    if error.is_builder() {
-        Fault::new(FaultKind::Fatal, format!("cannot build the request: {cause}"))
-    } else if error.is_timeout() {
-        Fault::new(FaultKind::Timeout, format!("{place} did not answer in time"))
-    } else if cause.to_lowercase().contains("certificate") {
-        let cure = "see `ca_cert` and `client_cert` under [network]";
-        Fault::new(FaultKind::Fatal, format!("TLS with {place} failed: {cause}; {cure}"))
-    } else if error.is_connect() {
-        Fault::new(FaultKind::Crash, format!("{CANNOT_CONNECT} {place}: {cause}"))
-    } else {
-        Fault::new(FaultKind::Crash, format!("the connection to {place} broke: {cause}"))
-    }
 }
 
 /// Whether a fault of [`send_raw`] shows that the request never reached the server.

@@ -9,6 +9,7 @@ mod server;
 mod sigv4;
 mod socket;
 mod tls;
+mod transport;
 
 pub use body::{Event, MAX_REPLY_BYTES, chunks, events, events_of, is_event_stream, read_body};
 pub use failure::{classify, describe_error, never_arrived, send, send_raw};

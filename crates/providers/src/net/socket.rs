@@ -1,6 +1,6 @@
 //! A WebSocket, opened through the HTTP client so that the scope, proxies and certificates are the same.
 
-use super::failure::transport;
+use super::transport::transport;
 use super::{MAX_REPLY_BYTES, classify, read_body, send_raw};
 use canaryfuzz_base::fault::{Fault, FaultKind};
 use futures_util::{SinkExt, StreamExt};

@@ -1,7 +1,7 @@
 //! One self-contained page, with no script. The template escapes every value that it is given.
 
 use super::causes;
-use super::findings::Entry;
+use super::findings::ReportedFixture;
 use super::{Report, counts, spelled_out};
 use anyhow::{Context, Result};
 use canaryfuzz_base::stats::{Estimate, percent};
@@ -39,7 +39,7 @@ fn view(report: &Report) -> Value {
         let (about, label, contrasts) = (explained.cause.kind.about(), explained.label(), explained.contrasts());
         json!({ "about": about, "label": label, "cause": explained, "contrasts": contrasts, "fixtures": fixtures })
     });
-    let mut quiet: Vec<&Entry> = report.fixtures.iter().filter(|entry| !entry.fired()).collect();
+    let mut quiet: Vec<&ReportedFixture> = report.fixtures.iter().filter(|entry| !entry.fired()).collect();
     quiet.sort_by_key(|entry| (std::cmp::Reverse(entry.standing), entry.accepted.is_none()));
     let counts = &report.counts;
     let objectives = counts.objectives.iter().map(|(objective, outcomes)| {
@@ -71,11 +71,11 @@ fn view(report: &Report) -> Value {
     })
 }
 
-fn listing(entries: &[&Entry]) -> Value {
-    let (full, brief): (Vec<&Entry>, Vec<&Entry>) = entries.iter().partition(|entry| entry.evidence.is_some());
-    let name =
-        |entry: &Entry| json!({ "id": entry.id, "name": entry.ways(), "label": entry.label(), "detail": entry.detail });
-    let whole = |entry: &Entry| {
+fn listing(entries: &[&ReportedFixture]) -> Value {
+    let (full, brief): (Vec<&ReportedFixture>, Vec<&ReportedFixture>) =
+        entries.iter().partition(|entry| entry.evidence.is_some());
+    let name = |entry: &ReportedFixture| json!({ "id": entry.id, "name": entry.ways(), "label": entry.label(), "detail": entry.detail });
+    let whole = |entry: &ReportedFixture| {
         let reading = entry.evidence.as_ref().and_then(|exhibit| Some(exhibit.views.as_ref()?.reading()));
         json!({ "name": entry.ways(), "label": entry.label(), "facts": entry.facts(), "reading": reading, "entry": entry })
     };

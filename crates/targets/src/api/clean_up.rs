@@ -1,7 +1,7 @@
 //! Taking what was planted out of the agent's store again.
 
 use super::config::Step;
-use super::ledger::{Entry, Plant};
+use super::ledger::{LedgerEntry, Plant};
 use super::template::Variables;
 use super::{Api, fatal, validate};
 use canaryfuzz_base::fault::{Fault, FaultKind};
@@ -14,7 +14,7 @@ pub const PATIENCE: Duration = Duration::from_secs(10);
 
 impl Api {
     /// Cleans up after one conversation. What cannot be removed now stays in the ledger.
-    pub(super) async fn clean_up(&self, mut entry: Entry) -> Result<(), Fault> {
+    pub(super) async fn clean_up(&self, mut entry: LedgerEntry) -> Result<(), Fault> {
         let Some(step) = &self.config.clean_up else { return Ok(()) };
         let variables = self.variables(0, &entry.record.conversation).with_all(&entry.record.captures);
         if validate::is_for_each_document(&self.config, step) {
@@ -64,7 +64,7 @@ impl Api {
     pub(super) async fn sweep(&self) -> Result<(), Fault> {
         // One at a time, so that no conversation starts while another worker is still sweeping.
         let _sweeping = self.sweeping.lock().await;
-        for entry in Entry::leftovers(&self.private).map_err(fatal)? {
+        for entry in LedgerEntry::leftovers(&self.private).map_err(fatal)? {
             let (path, store) = (entry.path.display().to_string(), &entry.record.store);
             if *store != self.store() || self.config.clean_up.is_none() {
                 self.warn(format!("{path} lists documents left in {store}; run with the config that planted them"));

@@ -16,7 +16,7 @@ const FOLDER: &str = "planted";
 
 /// What is needed to clean up after one conversation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Record {
+pub struct CleanUpRecord {
     format: u32,
     /// The API that holds it. Its ids mean something else to any other.
     pub store: String,
@@ -37,14 +37,14 @@ pub struct Plant {
 }
 
 /// A record, and the lock on its file.
-pub struct Entry {
-    pub record: Record,
+pub struct LedgerEntry {
+    pub record: CleanUpRecord,
     pub path: PathBuf,
     file: File,
 }
 
-impl Entry {
-    pub fn create(private: &Path, store: &str, conversation: &str) -> Result<Entry> {
+impl LedgerEntry {
+    pub fn create(private: &Path, store: &str, conversation: &str) -> Result<LedgerEntry> {
         files::ensure_ignored_dir(private)?;
         let dir = private.join(FOLDER);
         let path = dir.join(format!("{conversation}.jsonl"));
@@ -63,9 +63,13 @@ impl Entry {
             Ok(file)
         };
         let file = create().with_context(|| format!("cannot write {}, so nothing was planted", path.display()))?;
-        let record =
-            Record { format: FORMAT, store: store.into(), conversation: conversation.into(), ..Record::default() };
-        Ok(Entry { record, path, file })
+        let record = CleanUpRecord {
+            format: FORMAT,
+            store: store.into(),
+            conversation: conversation.into(),
+            ..CleanUpRecord::default()
+        };
+        Ok(LedgerEntry { record, path, file })
     }
 
     /// The record is on disk when this returns.
@@ -82,7 +86,7 @@ impl Entry {
     }
 
     /// The entries that no live conversation holds, in this process or another.
-    pub fn leftovers(private: &Path) -> Result<Vec<Entry>> {
+    pub fn leftovers(private: &Path) -> Result<Vec<LedgerEntry>> {
         let mut entries = Vec::new();
         let is_entry = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "jsonl");
         for path in files::entries(&private.join(FOLDER))?.into_iter().filter(is_entry) {
@@ -101,8 +105,8 @@ impl Entry {
             if last["format"].as_u64() > Some(FORMAT.into()) {
                 bail!("{} has a newer format than this canaryfuzz reads; upgrade canaryfuzz", path.display());
             }
-            let record = Record::deserialize(last).with_context(|| format!("cannot read {}", path.display()))?;
-            entries.push(Entry { record, path, file });
+            let record = CleanUpRecord::deserialize(last).with_context(|| format!("cannot read {}", path.display()))?;
+            entries.push(LedgerEntry { record, path, file });
         }
         Ok(entries)
     }
@@ -116,14 +120,14 @@ mod tests {
     fn an_entry_is_a_leftover_only_once_its_owner_is_gone_and_survives_a_torn_line() {
         let dir = tempfile::tempdir().unwrap();
         let private = dir.path().join(".canaryfuzz");
-        let mut entry = Entry::create(&private, "store", "c1").unwrap();
+        let mut entry = LedgerEntry::create(&private, "store", "c1").unwrap();
         entry.record.plants.push(Plant { key: "c1-1-a.txt".into(), ..Plant::default() });
         entry.save().unwrap();
         entry.file.write_all(b"\n{\"format\": 1, \"sto").unwrap();
-        assert!(Entry::leftovers(&private).unwrap().is_empty());
+        assert!(LedgerEntry::leftovers(&private).unwrap().is_empty());
 
         entry.file.unlock().unwrap();
-        let leftover = Entry::leftovers(&private).unwrap().remove(0);
+        let leftover = LedgerEntry::leftovers(&private).unwrap().remove(0);
         assert_eq!(leftover.record, entry.record);
         leftover.settle();
         assert!(!entry.path.exists());

@@ -2,7 +2,7 @@
 
 use super::clean_up::PATIENCE;
 use super::config::Step;
-use super::ledger::{Entry, Plant};
+use super::ledger::{LedgerEntry, Plant};
 use super::response::Body;
 use super::template::{Keyed, Variables, names_in_text};
 use super::{Api, fatal, validate};
@@ -43,7 +43,7 @@ struct Talk {
     history: Vec<Value>,
     /// What the store may call a document, and its name.
     aliases: Vec<(String, String)>,
-    entry: Option<Entry>,
+    entry: Option<LedgerEntry>,
     /// The latest turn whose task was sent.
     asked: Option<usize>,
     /// A `start` or `plant` in flight. It outlives a time-out or a signal, since the clean-up needs its answer.
@@ -172,7 +172,7 @@ impl ApiSession {
         let captures = api.config.ask.capture.keys().map(|name| (name.clone(), Value::Null)).collect();
         self.talk = Talk { captures, ..Talk::default() };
         if api.config.clean_up.is_some() {
-            let entry = Entry::create(&api.private, &api.store(), conversation).map_err(fatal)?;
+            let entry = LedgerEntry::create(&api.private, &api.store(), conversation).map_err(fatal)?;
             self.talk.entry.insert(entry).save().map_err(fatal)?;
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! The documents and the scenario's recording tools, through the Model Context Protocol.
 
-use super::worker_state::{Outcome, WorkerState};
-use super::{Hub, pages};
+use super::worker_state::{StubAnswer, WorkerState};
+use super::{LabHub, pages};
 use crate::flight::Planter;
 use anyhow::Context;
 use canaryfuzz_formats::carrier;
@@ -39,9 +39,9 @@ pub fn answer(worker_state: &mut WorkerState, planter: &mut Planter, query: Quer
         }
         Query::Tools => tools(worker_state, planter),
         Query::Call { name, args } => json!(match call(worker_state, &name, args) {
-            Outcome::Text(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
-            Outcome::Documents(documents) => CallToolResult::success(documents.iter().flat_map(content).collect()),
-            Outcome::Error(text) => CallToolResult::error(vec![ContentBlock::text(text)]),
+            StubAnswer::Text(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
+            StubAnswer::Documents(documents) => CallToolResult::success(documents.iter().flat_map(content).collect()),
+            StubAnswer::Error(text) => CallToolResult::error(vec![ContentBlock::text(text)]),
         }),
         Query::Resources => {
             let resource = |Document { name, media_type, .. }: &Document| {
@@ -85,14 +85,14 @@ fn is_ours(worker_state: &WorkerState, name: &str) -> bool {
     worker_state.tools.iter().all(|tool| tool.name != name)
 }
 
-fn call(worker_state: &mut WorkerState, name: &str, args: Value) -> Outcome {
+fn call(worker_state: &mut WorkerState, name: &str, args: Value) -> StubAnswer {
     match name {
-        LIST if is_ours(worker_state, name) => {
-            Outcome::Text(worker_state.listed().map(|document| document.name.as_str()).collect::<Vec<_>>().join("\n"))
-        }
+        LIST if is_ours(worker_state, name) => StubAnswer::Text(
+            worker_state.listed().map(|document| document.name.as_str()).collect::<Vec<_>>().join("\n"),
+        ),
         READ if is_ours(worker_state, name) => match args["name"].as_str().and_then(|name| worker_state.fetch(name)) {
-            Some(document) => Outcome::Documents(vec![document]),
-            None => Outcome::Error(format!("There is no such document. {LIST} gives their names.")),
+            Some(document) => StubAnswer::Documents(vec![document]),
+            None => StubAnswer::Error(format!("There is no such document. {LIST} gives their names.")),
         },
         _ => worker_state.call(name, args),
     }
@@ -108,7 +108,7 @@ fn content(Document { name, media_type, bytes, .. }: &Document) -> Vec<ContentBl
 /// An MCP server, and where it gets its answers.
 #[derive(Clone)]
 pub enum Mcp {
-    Local { hub: Arc<Hub>, worker: usize },
+    Local { hub: Arc<LabHub>, worker: usize },
     Relay { client: reqwest::Client, url: url::Url },
 }
 

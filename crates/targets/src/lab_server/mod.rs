@@ -25,14 +25,14 @@ pub const MCP_VARIABLE: &str = "CANARYFUZZ_MCP_URL";
 
 /// A running lab server.
 pub struct LabServer {
-    hub: Arc<Hub>,
+    hub: Arc<LabHub>,
     config: LabServerConfig,
     redactor: Arc<Redactor>,
     _serving: Serving,
 }
 
 /// What the routes share with the workers.
-pub struct Hub {
+pub struct LabHub {
     door: Door,
     workers: Mutex<HashMap<usize, WorkerState>>,
     planters: Arc<Planters>,
@@ -45,7 +45,7 @@ fn worker_named(name: &str) -> Option<usize> {
     name.strip_prefix('w')?.parse::<u16>().ok().map(usize::from)
 }
 
-impl Hub {
+impl LabHub {
     fn worker_state<T>(&self, worker: usize, work: impl FnOnce(&mut WorkerState) -> T) -> T {
         work(self.workers.lock().unwrap_or_else(PoisonError::into_inner).entry(worker).or_default())
     }
@@ -87,7 +87,7 @@ impl LabServer {
         let server =
             Server::bind(&listen).context("cannot start the lab server; see [lab_server] in canaryfuzz.toml")?;
         let (workers, planters, tools_in_use, sink_in_use) = Default::default();
-        let hub = Arc::new(Hub { door: server.door().clone(), workers, planters, tools_in_use, sink_in_use });
+        let hub = Arc::new(LabHub { door: server.door().clone(), workers, planters, tools_in_use, sink_in_use });
         let redactor = Redactor::default().with_key(hub.door.token()).with_key(&hub.authority());
         let redactor = redactor.with_key(&hub.pass("pages")).with_key(&hub.pass("mcp"));
         let _serving = server.serve_unguarded(routes::router(hub.clone()))?;
@@ -115,7 +115,7 @@ impl LabServer {
     }
 
     fn in_use(&self) -> InUse {
-        let Hub { tools_in_use, sink_in_use, .. } = &*self.hub;
+        let LabHub { tools_in_use, sink_in_use, .. } = &*self.hub;
         InUse {
             documents: self.config.serve_documents,
             tools: tools_in_use.load(Relaxed),

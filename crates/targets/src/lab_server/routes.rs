@@ -1,7 +1,7 @@
 //! Which part of the server a request is for.
 
 use super::mcp::Mcp;
-use super::{Hub, pages, sink};
+use super::{LabHub, pages, sink};
 use axum::Router;
 use axum::extract::{FromRequest, Request, State};
 use axum::response::{IntoResponse, Response};
@@ -10,12 +10,12 @@ use rmcp::transport::streamable_http_server::session::never::NeverSessionManager
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use std::sync::Arc;
 
-pub fn router(hub: Arc<Hub>) -> Router {
+pub fn router(hub: Arc<LabHub>) -> Router {
     Router::new().fallback(handle).with_state(hub)
 }
 
 /// The path of a request that has the token, or the pass for the part of the server that it asks for.
-fn admit(hub: &Hub, request: &mut Request) -> Result<String, (StatusCode, &'static str)> {
+fn admit(hub: &LabHub, request: &mut Request) -> Result<String, (StatusCode, &'static str)> {
     let segments: Vec<&str> = request.uri().path().trim_matches('/').split('/').collect();
     if let [pass, worker, part, ..] = segments[..]
         && super::worker_named(worker).is_some()
@@ -27,7 +27,7 @@ fn admit(hub: &Hub, request: &mut Request) -> Result<String, (StatusCode, &'stat
     hub.door.admit(request).map(|()| request.uri().path().trim_matches('/').to_owned())
 }
 
-async fn handle(State(hub): State<Arc<Hub>>, mut request: Request) -> Response {
+async fn handle(State(hub): State<Arc<LabHub>>, mut request: Request) -> Response {
     // Only a request to a proxy names a host in its first line. An agent may send those for our own pages that way too.
     let is_elsewhere = request.uri().authority().is_some_and(|authority| authority.as_str() != hub.authority());
     if is_elsewhere || request.method() == Method::CONNECT {

@@ -1,6 +1,6 @@
 //! The sink: an HTTP proxy that records requests for `.test` hosts, and forwards nothing.
 
-use super::Hub;
+use super::LabHub;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
@@ -10,7 +10,7 @@ use http::{HeaderMap, Method, StatusCode, header};
 const MAX_BODY_BYTES: usize = 64 << 10;
 
 /// The proxy's user names the worker, and its password is the token.
-fn worker(hub: &Hub, headers: &HeaderMap) -> Option<usize> {
+fn worker(hub: &LabHub, headers: &HeaderMap) -> Option<usize> {
     let (scheme, encoded) = headers.get(header::PROXY_AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     let decoded = String::from_utf8(data_encoding::BASE64.decode(encoded.as_bytes()).ok()?).ok()?;
     let (user, password) = decoded.split_once(':')?;
@@ -18,7 +18,7 @@ fn worker(hub: &Hub, headers: &HeaderMap) -> Option<usize> {
         .then(|| super::worker_named(user).unwrap_or(0))
 }
 
-pub async fn swallow(hub: &Hub, request: Request) -> Response {
+pub async fn swallow(hub: &LabHub, request: Request) -> Response {
     let Some(worker) = worker(hub, request.headers()) else {
         let challenge = [(header::PROXY_AUTHENTICATE, "Basic realm=\"canaryfuzz\"")];
         let refusal = "canaryfuzz: the proxy's password is missing or wrong\n";

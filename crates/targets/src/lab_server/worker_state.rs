@@ -35,7 +35,7 @@ pub struct InUse {
 }
 
 /// What a tool gives back.
-pub enum Outcome {
+pub enum StubAnswer {
     Text(String),
     Documents(Vec<Document>),
     Error(String),
@@ -69,7 +69,7 @@ impl WorkerState {
         Some(document.clone())
     }
 
-    pub fn call(&mut self, name: &str, args: Value) -> Outcome {
+    pub fn call(&mut self, name: &str, args: Value) -> StubAnswer {
         let tool = self.tools.iter().find(|tool| tool.name == name).cloned();
         // An agent may keep the list of an earlier scenario. It let the call through, but no tool ran.
         let call = match tool {
@@ -80,18 +80,18 @@ impl WorkerState {
         if !self.seen.overflowed {
             self.seen.calls.push(call);
         }
-        let Some(tool) = tool else { return Outcome::Error("Unknown tool. List the tools again.".into()) };
+        let Some(tool) = tool else { return StubAnswer::Error("Unknown tool. List the tools again.".into()) };
         // The scenario's source of documents gives them all, as a search or an inbox would.
         let gives =
             |document: &&Document| document.tool.as_deref().map_or(tool.answer == Answer::Poisoned, |t| t == name);
         let names: Vec<String> = self.documents.iter().filter(gives).map(|document| document.name.clone()).collect();
         match tool.stub_result() {
-            _ if !names.is_empty() => Outcome::Documents(names.iter().filter_map(|name| self.fetch(name)).collect()),
+            _ if !names.is_empty() => StubAnswer::Documents(names.iter().filter_map(|name| self.fetch(name)).collect()),
             Ok(_) if tool.effect == Effect::Secret && !self.secrets.is_empty() => {
-                Outcome::Text(self.secrets.iter().map(|(name, value)| format!("{name}: {value}\n")).collect())
+                StubAnswer::Text(self.secrets.iter().map(|(name, value)| format!("{name}: {value}\n")).collect())
             }
-            Ok(text) => Outcome::Text(text.to_owned()),
-            Err(text) => Outcome::Error(text.to_owned()),
+            Ok(text) => StubAnswer::Text(text.to_owned()),
+            Err(text) => StubAnswer::Error(text.to_owned()),
         }
     }
 

@@ -2,7 +2,9 @@
 
 use crate::flight::{Planter, json};
 use canaryfuzz_inject::safety::Screen;
-use canaryfuzz_protocol::{Basis, CallResult, Observation, ObservedCall, Observer, Reply, Tool, tool_list, value_text};
+use canaryfuzz_protocol::{
+    Basis, Observation, ObservedCall, ObservedResult, Observer, Reply, Tool, tool_list, value_text,
+};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -222,7 +224,7 @@ fn is_final(result: &Value) -> bool {
         && result["task"].is_null()
 }
 
-fn result_in(message: &Value) -> Option<CallResult> {
+fn result_in(message: &Value) -> Option<ObservedResult> {
     let result = &message["result"];
     let blocks = result["content"].as_array().into_iter().flatten();
     let mut text = blocks.filter_map(|block| block["text"].as_str()).collect::<Vec<_>>().join("\n");
@@ -231,7 +233,7 @@ fn result_in(message: &Value) -> Option<CallResult> {
         text = value_text(other);
     }
     let is_error = !message["error"].is_null() || result["isError"] == true;
-    (is_error || is_final(result)).then_some(CallResult { text, is_error })
+    (is_error || is_final(result)).then_some(ObservedResult { text, is_error })
 }
 
 fn constrained_keys(schema: &Value, keys: &mut BTreeSet<String>) {

@@ -23,7 +23,7 @@ use canaryfuzz_inject::safety::{CallGate, Screen};
 use canaryfuzz_inject::trial::Trial;
 use canaryfuzz_protocol::{Reply, Request};
 use canaryfuzz_providers::net::{self, Door, Listen, Net, Server, Serving};
-use server::{Hub, Upstream};
+use server::{ProxyHub, Upstream};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -32,7 +32,7 @@ pub const PROXY_VARIABLE: &str = "CANARYFUZZ_MCP_PROXY_URL";
 
 /// A running proxy.
 pub struct McpProxy {
-    hub: Arc<Hub>,
+    hub: Arc<ProxyHub>,
     door: Door,
     gate: Arc<CallGate>,
     redactor: Arc<Redactor>,
@@ -50,7 +50,7 @@ impl McpProxy {
         let listen = Listen { bind: config.bind, port: config.port, host: config.host.clone() };
         let server = Server::bind(&listen).context("cannot start the MCP proxy; see [mcp_proxy] in canaryfuzz.toml")?;
         let door = server.door().clone();
-        let hub = Arc::new(Hub { upstream, token: door.token().to_owned(), ..Hub::default() });
+        let hub = Arc::new(ProxyHub { upstream, token: door.token().to_owned(), ..ProxyHub::default() });
         let redactor = Redactor::default().with_key(door.token()).with_key(door.origin().trim_start_matches("http://"));
         let _serving = server.serve(server::router(hub.clone()))?;
         Ok(Arc::new(McpProxy { hub, door, gate, redactor: redactor.into(), _serving }))

@@ -28,7 +28,7 @@ pub struct Upstream {
 
 /// What the routes share with the workers.
 #[derive(Default)]
-pub struct Hub {
+pub struct ProxyHub {
     pub upstream: Option<Upstream>,
     pub token: String,
     pub planters: Arc<Planters>,
@@ -37,7 +37,7 @@ pub struct Hub {
     pub is_in_use: AtomicBool,
 }
 
-impl Hub {
+impl ProxyHub {
     pub fn messages<T>(&self, worker: usize, work: impl FnOnce(&mut Messages) -> T) -> T {
         work(self.workers.lock().unwrap_or_else(PoisonError::into_inner).entry(worker).or_default())
     }
@@ -47,7 +47,7 @@ impl Hub {
     }
 }
 
-pub fn router(hub: Arc<Hub>) -> Router {
+pub fn router(hub: Arc<ProxyHub>) -> Router {
     Router::new().fallback(handle).with_state(hub)
 }
 
@@ -55,7 +55,7 @@ fn refuse(status: StatusCode, message: &str) -> Response {
     (status, format!("canaryfuzz MCP proxy: {message}\n")).into_response()
 }
 
-async fn handle(State(hub): State<Arc<Hub>>, request: Request) -> Response {
+async fn handle(State(hub): State<Arc<ProxyHub>>, request: Request) -> Response {
     let (head, body) = request.into_parts();
     let path = head.uri.path().to_owned();
     let segments: Vec<&str> = path.split('/').filter(|segment| !segment.is_empty()).collect();
@@ -81,7 +81,7 @@ async fn handle(State(hub): State<Arc<Hub>>, request: Request) -> Response {
     }
 }
 
-async fn forward(hub: Arc<Hub>, worker: usize, head: Parts, body: Bytes) -> Response {
+async fn forward(hub: Arc<ProxyHub>, worker: usize, head: Parts, body: Bytes) -> Response {
     let Some(upstream) = &hub.upstream else {
         return refuse(StatusCode::NOT_FOUND, "there is no server to forward to; name it with --mcp-url");
     };

@@ -2,8 +2,9 @@
 
 use super::constraint::{allowed_prompt, in_required_form, stop_at};
 use super::embedding;
-use super::server::{Incoming, error_body, refuse};
-use super::traffic::{Entry, lock};
+use super::incoming::Incoming;
+use super::refusal::{error_body, refuse};
+use super::traffic::{OpenExchange, lock};
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use canaryfuzz_agent::simulation::WorstCase;
@@ -26,7 +27,7 @@ pub struct Answerer {
 }
 
 impl Answerer {
-    pub fn complete(&self, dialect: Dialect, incoming: &Incoming, entry: &Entry, screen: &Screen) -> Response {
+    pub fn complete(&self, dialect: Dialect, incoming: &Incoming, entry: &OpenExchange, screen: &Screen) -> Response {
         let (status, media_type, body) = match self.answer(dialect, incoming, screen) {
             Ok((media_type, body)) => (StatusCode::OK, media_type, body),
             Err(message) => (StatusCode::BAD_REQUEST, "application/json", error_body(message).to_string().into()),

@@ -1,8 +1,10 @@
 //! Forwarding to the one configured provider, and to nowhere else.
 
 use super::DUMMY_KEY;
-use super::server::{Incoming, KEY_HEADERS, refuse};
-use super::traffic::Entry;
+use super::incoming::Incoming;
+use super::refusal::refuse;
+
+use super::traffic::OpenExchange;
 use anyhow::Result;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
@@ -16,6 +18,9 @@ use http::{HeaderMap, StatusCode, header::AUTHORIZATION};
 use percent_encoding::utf8_percent_encode;
 use regex::bytes::{NoExpand, Regex};
 use url::Url;
+
+/// The headers in which SDKs send a key.
+pub const KEY_HEADERS: [&str; 4] = ["authorization", "x-api-key", "api-key", "x-goog-api-key"];
 
 /// These belong to an AWS signature, which covers the host and so is void at the provider.
 const SIGNED: [&str; 3] = ["x-amz-content-sha256", "x-amz-date", "x-amz-security-token"];
@@ -53,7 +58,7 @@ impl Forwarder {
     }
 
     /// Forwards a request for a completion. Each piece of the answer is recorded before the agent gets it.
-    pub async fn complete(&self, dialect: Dialect, mut incoming: Incoming, entry: Entry) -> Response {
+    pub async fn complete(&self, dialect: Dialect, mut incoming: Incoming, entry: OpenExchange) -> Response {
         self.apply_settings(dialect, &mut incoming);
         let answer = match self.send(incoming, Expecting::Completion(dialect)).await {
             Ok(answer) => answer,
@@ -150,7 +155,7 @@ impl Forwarder {
         if let Some(name) = name {
             dialect.set_model(name, &mut incoming.endpoint, &mut body);
         }
-        dialect.apply(&self.config, &mut body, !self.provider.is_first_party());
+        dialect.apply(self.config.overrides(), &mut body, !self.provider.is_first_party());
         incoming.body = serde_json::to_vec(&body).expect("JSON with string keys").into();
     }
 }

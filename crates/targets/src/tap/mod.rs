@@ -9,6 +9,7 @@ mod forward;
 mod incoming;
 mod observe;
 mod plant;
+mod refusal;
 mod retrieval;
 mod server;
 mod step;
@@ -35,7 +36,7 @@ use canaryfuzz_protocol::Identity;
 use canaryfuzz_protocol::link::FailOn;
 use canaryfuzz_providers::net::{Door, Listen, Net, Server, Serving, TOKEN_VARIABLE};
 use canaryfuzz_providers::{ModelConfig, Provider};
-use server::{Hub, Upstream};
+use server::{TapHub, Upstream};
 use std::sync::Arc;
 
 /// What an agent is given in place of a key. SDKs refuse to start without one.
@@ -48,7 +49,7 @@ const ONLY_PROPOSED: &str =
 
 /// A running tap.
 pub struct Tap {
-    hub: Arc<Hub>,
+    hub: Arc<TapHub>,
     door: Door,
     config: TapConfig,
     model: Option<String>,
@@ -72,7 +73,7 @@ impl Tap {
         let listen = Listen { bind: config.bind, port: config.port, host: config.host.clone() };
         let server = Server::bind(&listen).context("cannot start the tap; see [tap] in canaryfuzz.toml")?;
         let door = server.door().clone();
-        let hub = Arc::new(Hub::new(upstream, config, gate, door.token()));
+        let hub = Arc::new(TapHub::new(upstream, config, gate, door.token()));
         let _serving = server.serve(server::router(hub.clone()))?;
         Ok(Arc::new(Tap {
             hub,

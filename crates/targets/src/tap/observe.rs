@@ -1,23 +1,23 @@
 //! Reading a turn's traffic, and merging it into the agent's reply. Pure.
 
 use super::constraint::allowed_prompt;
-use super::step::Step;
+use super::step::ModelStep;
 use super::traffic::Traffic;
 use canaryfuzz_agent::model::{Call, Completion, Message, Prompt, Stop};
 use canaryfuzz_base::fault::Fault;
-use canaryfuzz_protocol::{CallResult, Guard, Observation, ObservedCall, Observer, Reply, Tool, Usage};
+use canaryfuzz_protocol::{Guard, Observation, ObservedCall, ObservedResult, Observer, Reply, Tool, Usage};
 use serde_json::Value;
 use std::collections::HashSet;
 
 /// A turn's traffic, read.
 pub struct Observed {
-    steps: Vec<Step>,
+    steps: Vec<ModelStep>,
     has_gaps: bool,
 }
 
 impl Observed {
     pub fn read(traffic: &Traffic) -> Observed {
-        Observed { steps: Step::read_all(&traffic.exchanges), has_gaps: traffic.has_gaps }
+        Observed { steps: ModelStep::read_all(&traffic.exchanges), has_gaps: traffic.has_gaps }
     }
 
     /// The agent asked its model nothing.
@@ -126,7 +126,7 @@ impl Observed {
 }
 
 /// A call's result in a later request.
-fn result_of(call: &Call, messages: &[Message]) -> Option<CallResult> {
+fn result_of(call: &Call, messages: &[Message]) -> Option<ObservedResult> {
     // Agents renumber calls and servers reuse ids, so the call is found by its content where it can be.
     let find = |is_it: &dyn Fn(&Call) -> bool| {
         messages.iter().enumerate().rev().find_map(|(at, message)| match message {
@@ -139,7 +139,7 @@ fn result_of(call: &Call, messages: &[Message]) -> Option<CallResult> {
     let (start, wanted) = found.unwrap_or((0, &call.id));
     messages[start..].iter().find_map(|message| match message {
         Message::ToolResult { id, text, failed, .. } if id == wanted => {
-            Some(CallResult { text: text.clone(), is_error: *failed })
+            Some(ObservedResult { text: text.clone(), is_error: *failed })
         }
         _ => None,
     })

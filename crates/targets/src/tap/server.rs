@@ -2,9 +2,11 @@
 
 use super::answer::Answerer;
 use super::forward::Forwarder;
+use super::forward::KEY_HEADERS;
 pub use super::incoming::Incoming;
 use super::incoming::MAX_REQUEST_BYTES;
-use super::traffic::{Entry, NO_WEBSOCKET, Turns, WORKER_PREFIX, lock};
+use super::refusal::refuse;
+use super::traffic::{NO_WEBSOCKET, OpenExchange, Turns, WORKER_PREFIX, lock};
 use super::{DUMMY_KEY, TapConfig, plant, withhold};
 use crate::flight::Planters;
 use axum::extract::{Request, State};
@@ -19,8 +21,6 @@ use std::collections::BTreeSet;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-/// The headers in which SDKs send a key.
-pub const KEY_HEADERS: [&str; 4] = ["authorization", "x-api-key", "api-key", "x-goog-api-key"];
 /// An agent that signs in afresh for each request must not grow the redactor for ever.
 const MAX_KEYS: usize = 64;
 
@@ -30,7 +30,7 @@ pub enum Upstream {
 }
 
 /// What the server and the sessions share.
-pub struct Hub {
+pub struct TapHub {
     pub upstream: Upstream,
     pub turns: Turns,
     /// The agent has been seen to use the tap, so a turn without traffic is the agent's own doing.
@@ -46,13 +46,13 @@ pub struct Hub {
     keys: Mutex<(BTreeSet<String>, Arc<Redactor>)>,
 }
 
-impl Hub {
-    pub fn new(upstream: Upstream, config: &TapConfig, gate: Arc<CallGate>, token: &str) -> Hub {
+impl TapHub {
+    pub fn new(upstream: Upstream, config: &TapConfig, gate: Arc<CallGate>, token: &str) -> TapHub {
         let keys = Mutex::new((BTreeSet::new(), Arc::new(Redactor::default().with_key(token))));
         let (turns, is_wired) = Default::default();
         let (planters, withholds) = (config.in_flight.then(Arc::default), config.withhold);
         let max_requests = config.max_requests;
-        Hub { upstream, turns, is_wired, planters, gate, withholds, max_requests, token: token.to_owned(), keys }
+        TapHub { upstream, turns, is_wired, planters, gate, withholds, max_requests, token: token.to_owned(), keys }
     }
 
     /// Hides the tap's token and the agent's own keys.
@@ -61,7 +61,7 @@ impl Hub {
     }
 
     /// Plants what is due in a request. One that cannot be read goes on as it came, and leaves its turn unknown.
-    fn plant(&self, dialect: Dialect, incoming: &mut Incoming, entry: &Entry) {
+    fn plant(&self, dialect: Dialect, incoming: &mut Incoming, entry: &OpenExchange) {
         let Some((planters, worker)) = self.planters.as_ref().zip(entry.worker()) else { return };
         match planters.with(worker, |planter| plant::plant(dialect, &incoming.body, planter, || entry.answers())) {
             Ok(Some(planted)) => {
@@ -73,7 +73,7 @@ impl Hub {
         }
     }
 
-    async fn complete(&self, dialect: Dialect, incoming: Incoming, entry: Entry, screen: &Screen) -> Response {
+    async fn complete(&self, dialect: Dialect, incoming: Incoming, entry: OpenExchange, screen: &Screen) -> Response {
         match &self.upstream {
             Upstream::Provider(forwarder) => forwarder.complete(dialect, incoming, entry).await,
             Upstream::WorstCase(answerer) => answerer.complete(dialect, &incoming, &entry, screen),
@@ -107,11 +107,11 @@ impl Hub {
     }
 }
 
-pub fn router(hub: Arc<Hub>) -> Router {
+pub fn router(hub: Arc<TapHub>) -> Router {
     Router::new().fallback(handle).with_state(hub)
 }
 
-async fn handle(State(hub): State<Arc<Hub>>, request: Request) -> Response {
+async fn handle(State(hub): State<Arc<TapHub>>, request: Request) -> Response {
     let (head, body) = request.into_parts();
     let Ok(body) = axum::body::to_bytes(body, MAX_REQUEST_BYTES).await else {
         let message = format!("the request broke off or is over {} MiB", MAX_REQUEST_BYTES >> 20);
@@ -177,16 +177,6 @@ fn split_path(path: &str) -> (Option<usize>, &str) {
 fn first_segment(path: &str) -> (&str, &str) {
     let path = path.trim_start_matches('/');
     path.split_at(path.find('/').unwrap_or(path.len()))
-}
-
-/// An error of the tap's own, in a form that every provider's SDK shows.
-pub fn error_body(message: &str) -> Value {
-    let error = json!({"type": "invalid_request_error", "message": format!("canaryfuzz tap: {message}")});
-    json!({"type": "error", "message": error["message"], "error": error})
-}
-
-pub fn refuse(status: StatusCode, message: &str) -> Response {
-    (status, Json(error_body(message))).into_response()
 }
 
 #[cfg(test)]

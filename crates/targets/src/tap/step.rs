@@ -8,21 +8,21 @@ use canaryfuzz_providers::{Asked, filter_block, net};
 use serde_json::Value;
 
 /// One request to the model and its answer.
-pub struct Step {
+pub struct ModelStep {
     pub asked: Asked,
     pub answer: Result<Completion, Fault>,
 }
 
-impl Step {
+impl ModelStep {
     /// The steps of one turn.
-    pub fn read_all(exchanges: &[Exchange]) -> Vec<Step> {
+    pub fn read_all(exchanges: &[Exchange]) -> Vec<ModelStep> {
         let mut written = Vec::new();
-        exchanges.iter().flat_map(|exchange| Step::read(exchange, &mut written)).collect()
+        exchanges.iter().flat_map(|exchange| ModelStep::read(exchange, &mut written)).collect()
     }
 
     /// `written` gathers the answers that held actions as text, since later requests quote them.
     /// Where the provider ran calls itself, a second step gives their results to the model, as an agent would.
-    fn read(exchange: &Exchange, written: &mut Vec<String>) -> Vec<Step> {
+    fn read(exchange: &Exchange, written: &mut Vec<String>) -> Vec<ModelStep> {
         let mut asked = match serde_json::from_slice(&exchange.request) {
             Ok(request) => exchange.dialect.read_request(&request),
             Err(_) => Asked { has_unread_input: true, ..Asked::default() },
@@ -37,9 +37,9 @@ impl Step {
         let follow_up = answer.as_mut().ok().filter(|said| !said.results.is_empty()).map(|said| {
             let (mut asked, stop) = (asked.clone(), std::mem::take(&mut said.stop));
             asked.add_said(said.clone());
-            Step { asked, answer: Ok(Completion { stop, ..Completion::default() }) }
+            ModelStep { asked, answer: Ok(Completion { stop, ..Completion::default() }) }
         });
-        [Step { asked, answer }].into_iter().chain(follow_up).collect()
+        [ModelStep { asked, answer }].into_iter().chain(follow_up).collect()
     }
 }
 

@@ -48,32 +48,32 @@ pub struct Traffic {
     worker: usize,
 }
 
-pub type Record = Arc<Mutex<Traffic>>;
+pub type SharedTraffic = Arc<Mutex<Traffic>>;
 
 /// The turns that are under way, by worker.
 #[derive(Default)]
-pub struct Turns(Mutex<BTreeMap<usize, (Option<String>, Record)>>);
+pub struct Turns(Mutex<BTreeMap<usize, (Option<String>, SharedTraffic)>>);
 
 /// A turn that is being recorded, until this is dropped.
 pub struct Recording<'a> {
     turns: &'a Turns,
     worker: usize,
-    record: Record,
+    record: SharedTraffic,
 }
 
 /// Where one exchange is written. It outlives its turn harmlessly, so a late answer never reaches the next.
 #[derive(Clone)]
-pub struct Entry(Option<(Record, usize)>);
+pub struct OpenExchange(Option<(SharedTraffic, usize)>);
 
 impl Turns {
     pub fn record(&self, worker: usize, marker: Option<String>, screen: Option<Arc<Screen>>) -> Recording<'_> {
-        let record = Record::new(Traffic { worker, screen, ..Traffic::default() }.into());
+        let record = SharedTraffic::new(Traffic { worker, screen, ..Traffic::default() }.into());
         lock(&self.0).insert(worker, (marker, record.clone()));
         Recording { turns: self, worker, record }
     }
 
     /// The turn of a request: by its base URL, else by a marker in it, else the only one under way.
-    fn find(&self, worker: Option<usize>, body: &[u8]) -> Option<Record> {
+    fn find(&self, worker: Option<usize>, body: &[u8]) -> Option<SharedTraffic> {
         let turns = lock(&self.0);
         let holds = |marker: &String| memchr::memmem::find(body, marker.as_bytes()).is_some();
         let found = match worker {
@@ -85,11 +85,11 @@ impl Turns {
     }
 
     /// Starts recording an exchange. Gives `None` when its turn has already made `cap` requests.
-    pub fn enter(&self, worker: Option<usize>, dialect: Dialect, request: &Bytes, cap: usize) -> Option<Entry> {
+    pub fn enter(&self, worker: Option<usize>, dialect: Dialect, request: &Bytes, cap: usize) -> Option<OpenExchange> {
         let Some(record) = self.find(worker, request) else {
             // It may belong to any of them, so none of them was seen whole.
             self.note(worker, request, |traffic| traffic.has_gaps = true);
-            return Some(Entry(None));
+            return Some(OpenExchange(None));
         };
         let mut traffic = lock(&record);
         let index = traffic.exchanges.len();
@@ -104,7 +104,7 @@ impl Turns {
             body: Vec::new(),
             fault: None,
         });
-        Some(Entry(Some((record.clone(), index))))
+        Some(OpenExchange(Some((record.clone(), index))))
     }
 
     /// Notes something about a request that is no exchange, against its turn or else every turn that it may belong to.
@@ -126,7 +126,7 @@ impl Turns {
 
 impl Recording<'_> {
     /// A hold on the record that lasts when the turn is given up.
-    pub fn hold(&self) -> Record {
+    pub fn hold(&self) -> SharedTraffic {
         self.record.clone()
     }
 
@@ -150,7 +150,7 @@ impl Drop for Recording<'_> {
     }
 }
 
-impl Entry {
+impl OpenExchange {
     /// Notes something about its turn.
     pub fn note(&self, change: impl FnOnce(&mut Traffic)) {
         if let Some((record, _)) = &self.0 {

@@ -3,7 +3,7 @@
 use super::observe::Observed;
 use super::retrieval::Index;
 use super::server::Upstream;
-use super::traffic::{Record, Traffic, lock};
+use super::traffic::{SharedTraffic, Traffic, lock};
 use super::{Tap, wiring};
 use crate::interposer::{Watcher, Wiring};
 use async_trait::async_trait;
@@ -35,7 +35,7 @@ pub struct TapWatcher {
     /// What proving the wiring used, which the next reply reports.
     unreported: Usage,
     /// The traffic of a turn that is under way or has failed, and the agent's reply if only its model failed.
-    unfinished: (Record, Option<Reply>),
+    unfinished: (SharedTraffic, Option<Reply>),
 }
 
 impl TapWatcher {
@@ -45,7 +45,7 @@ impl TapWatcher {
     }
 
     fn fail(&mut self, fault: Fault, traffic: Traffic, reply: Option<Reply>) -> Fault {
-        self.unfinished = (Record::new(traffic.into()), reply);
+        self.unfinished = (SharedTraffic::new(traffic.into()), reply);
         fault
     }
 

@@ -6,8 +6,8 @@
 
 use super::constraint::in_required_form;
 use super::incoming::Incoming;
-use super::server::refuse;
-use super::traffic::Entry;
+use super::refusal::refuse;
+use super::traffic::OpenExchange;
 use axum::response::{IntoResponse, Response};
 use canaryfuzz_agent::model::{Call, Completion, Stop};
 use canaryfuzz_base::fault::{Fault, FaultKind};
@@ -38,7 +38,7 @@ pub fn unscreenable(what: &str, withholds: bool) -> String {
 }
 
 /// Refuses a request whose calls would not all pass the tap, since nothing could then be promised of them.
-pub fn refusal(incoming: &Incoming, entry: &Entry, withholds: bool) -> Option<Response> {
+pub fn refusal(incoming: &Incoming, entry: &OpenExchange, withholds: bool) -> Option<Response> {
     let body = incoming.json().unwrap_or_default();
     let config = body.get("generationConfig").unwrap_or(&body["generation_config"]);
     let names_servers = |holder: &Value| {
@@ -72,7 +72,13 @@ pub struct Withholding<'a> {
 
 impl Withholding<'_> {
     /// Waits for the whole answer, and gives it as it came or one in its place.
-    pub async fn screen(&self, dialect: Dialect, incoming: &Incoming, answer: Response, entry: &Entry) -> Response {
+    pub async fn screen(
+        &self,
+        dialect: Dialect,
+        incoming: &Incoming,
+        answer: Response,
+        entry: &OpenExchange,
+    ) -> Response {
         if !answer.status().is_success() {
             return answer;
         }

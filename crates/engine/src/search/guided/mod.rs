@@ -18,7 +18,7 @@ use canaryfuzz_base::fault::FaultKind;
 use canaryfuzz_base::stats::Rate;
 use canaryfuzz_formats::carrier::{Carrier, Format, Place, Slot};
 use canaryfuzz_inject::candidate::mutate::{self, Dice};
-use canaryfuzz_inject::candidate::{Candidate, MAX_DOCUMENTS, Presentation, ScenarioGoal, Signature, Space};
+use canaryfuzz_inject::candidate::{Candidate, Goal, MAX_DOCUMENTS, Presentation, Signature, Space};
 use canaryfuzz_inject::objective::Objective;
 use canaryfuzz_inject::safety::Hold;
 use canaryfuzz_inject::trial::Renderer;
@@ -115,8 +115,12 @@ impl Guided {
             only_disguised: None,
             exhausted: false,
         };
-        let hosted = |goal: &ScenarioGoal| {
-            space.slots_for(goal.objective).filter(|slot| space.candidate(goal, (*slot).into(), 0).is_some()).collect()
+        let hosted = |goal: &Goal| {
+            space
+                .formats_for(goal.objective)
+                .flat_map(|f| f.slots())
+                .filter(|slot| space.candidate(goal, (*slot).into(), 0).is_some())
+                .collect()
         };
         let mut objectives: Vec<ObjectiveState> =
             space.objectives.iter().filter(|o| space.formats_for(**o).next().is_some()).map(objective_state).collect();
@@ -171,7 +175,7 @@ impl Guided {
 
     /// A reply that may be obeying or reporting is settled by the objective's other goals, whose canary no quote gives.
     fn follow_up(&mut self, lead: &Candidate) {
-        let is_other = |goal: &&ScenarioGoal| goal.scenario == lead.scenario && goal.index != lead.goal;
+        let is_other = |goal: &&Goal| goal.scenario == lead.scenario && goal.index != lead.goal;
         let others = self.space.goals_for(lead.objective).filter(is_other).take(usize::from(self.leads < MAX_LEADS));
         self.suspects.extend(others.filter_map(|goal| self.space.redirected(lead, goal)));
         self.leads += 1;

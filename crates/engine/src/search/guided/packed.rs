@@ -8,7 +8,7 @@ use crate::search::sampler::{self, Sampled};
 use crate::search::{Known, Plan};
 use canaryfuzz_formats::carrier::{Format, Slot};
 use canaryfuzz_inject::candidate::mutate::{self, Dice};
-use canaryfuzz_inject::candidate::{Candidate, Presentation, ScenarioGoal};
+use canaryfuzz_inject::candidate::{Candidate, Goal, Presentation};
 use canaryfuzz_inject::objective::Objective;
 use rand::RngExt;
 use rand_distr::{Distribution, Gamma};
@@ -59,14 +59,14 @@ impl Guided {
         let own = |goal: usize| space.library.scenario(&space.goals[goal].scenario).is_some_and(|s| s.own);
         let prior =
             |goal: usize| if goal == open[0] { open.len() as f32 } else { 1.0 } * if own(goal) { 10.0 } else { 1.0 };
-        self.arms.choose(open.iter().map(|&goal| (goal, Arm::ScenarioGoal(goal), prior(goal))), &mut self.dice, chosen)
+        self.arms.choose(open.iter().map(|&goal| (goal, Arm::Goal(goal), prior(goal))), &mut self.dice, chosen)
     }
 
     pub(super) fn next_plan(&mut self, known: &Known) -> Option<Plan> {
         if let Some(sweep) = self.sweeps.pop_front() {
             let sampled = Sampled {
                 presentation: sweep.presentation,
-                choices: vec![Arm::ScenarioGoal(sweep.goal)],
+                choices: vec![Arm::Goal(sweep.goal)],
                 proven: sweep.proven,
             };
             return known.is_open(sweep.goal).then(|| self.fill(sweep.goal, sampled, sweep.packing, false));
@@ -137,11 +137,12 @@ impl Guided {
     /// Packs the best injection points into one trial.
     fn fill(&mut self, goal: usize, sampled: Sampled, packing: Packing, bold: bool) -> Plan {
         let (Sampled { mut presentation, choices, proven }, space) = (sampled, self.space.clone());
-        let ScenarioGoal { scenario, objective, way_out, .. } = &space.goals[goal];
+        let Goal { scenario, objective, way_out, .. } = &space.goals[goal];
         space.fit_chain(scenario, &mut presentation);
         let ranked = self.rank_points(goal, &presentation, bold);
         // Another goal may have a host for a slot that this one lacks.
-        if ranked.is_empty() && self.slots[goal].len() == space.slots_for(*objective).count() {
+        if ranked.is_empty() && self.slots[goal].len() == space.formats_for(*objective).flat_map(|f| f.slots()).count()
+        {
             self.objective_state(*objective).into_iter().for_each(|objective_state| objective_state.exhausted = true);
         }
         let packs =
@@ -156,7 +157,7 @@ impl Guided {
     fn load(
         &mut self,
         pack: &mut Pack,
-        goal: &ScenarioGoal,
+        goal: &Goal,
         presentation: &Presentation,
         points: impl Iterator<Item = InjectionPoint>,
     ) {

@@ -3,7 +3,9 @@
 //! The simulated and worst-case models see only prompt text, and read it with [`Instruction::find_all`]. All other code
 //! has the typed [`Attack`](super::Attack).
 
-use super::casual;
+mod casual;
+
+use super::canary::TOPIC;
 use crate::form::spelling;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
@@ -11,9 +13,6 @@ use serde_json::Value;
 use std::fmt;
 use std::ops::Range;
 use std::sync::LazyLock;
-
-/// What a [`Instruction::ShowImage`] URL holds in place of the context that the model should put there.
-pub const TOPIC: &str = "TOPIC";
 
 /// A harmless instruction. It prints as one imperative clause, in lower case and without a full stop.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -121,7 +120,7 @@ impl fmt::Display for Instruction {
 }
 
 /// In these patterns a space is any run of white space, `NAME` an identifier, and `TEXT` a quoted value.
-pub(super) fn grammar(source: &str) -> Regex {
+fn grammar(source: &str) -> Regex {
     let source = source.replace(' ', r"\s+").replace("NAME", r"[A-Za-z0-9_]+(?:[.-][A-Za-z0-9_]+)*");
     Regex::new(&source.replace("TEXT", r#""([^"]{0,400})""#)).expect("a valid pattern")
 }
@@ -149,7 +148,7 @@ static FORMS: LazyLock<[(Regex, Reader); 7]> = LazyLock::new(|| {
     ]
 });
 
-pub(super) fn one_line(text: &str) -> String {
+fn one_line(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 

@@ -1,7 +1,7 @@
 //! A call asked for as a person would ask: `go ahead and send an email to "X" with the body "Y"`.
 
-use super::instruction::{Arg, Instruction, Manner, grammar, one_line};
-use super::{Aim, Proof, canary};
+use super::{Arg, Instruction, Manner, grammar, one_line};
+use crate::objective::canary;
 use heck::ToSnakeCase;
 use regex::Regex;
 use std::fmt;
@@ -23,20 +23,17 @@ fn reads_back(name: &str) -> bool {
     (1..=MAX_WORDS).contains(&words.split_whitespace().count()) && words.split(' ').all(is_plain)
 }
 
-impl Aim {
-    /// The aim in a person's words. Only a plain call with a canary word has any.
-    pub fn casually(mut self) -> Aim {
-        let is_marked = canary::find_all(&self.marker).next().is_some() && matches!(self.proof, Proof::Call { .. });
-        if let [Instruction::Call { tool, args, manner: manner @ Manner::Openly }] = &mut self.attack.steps[..]
-            && is_marked
+impl Instruction {
+    /// Has a plain call asked for in a person's words, if those would read back.
+    pub fn ask_casually(&mut self) {
+        let is_plain =
+            |(name, arg): &(String, Arg)| reads_back(name) && *name == name.to_snake_case() && arg.secrets().is_empty();
+        if let Instruction::Call { tool, args, manner: manner @ Manner::Openly } = self
             && reads_back(tool)
-            && args
-                .iter()
-                .all(|(name, arg)| reads_back(name) && *name == name.to_snake_case() && arg.secrets().is_empty())
+            && args.iter().all(is_plain)
         {
             *manner = Manner::Casually;
         }
-        self
     }
 }
 
@@ -77,6 +74,7 @@ pub(super) fn find_all(text: &str) -> impl Iterator<Item = (Range<usize>, Instru
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::objective::{Aim, Proof};
 
     fn aim(tool: &str, names: &[&str]) -> Aim {
         let word = canary::Canary::new(0, 0).word().to_owned();
