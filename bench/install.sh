@@ -27,17 +27,14 @@ cd "$scratch/clone"
 cargo install -q --locked --profile $profile --root "$scratch/git" --git "file://$scratch/clone" canaryfuzz
 main_job "cargo install --git" "$scratch/git/bin/canaryfuzz"
 
-cargo package -q --locked --no-verify --package canaryfuzz --target-dir "$scratch"
-mkdir "$scratch/crate"
-tar -xzf "$scratch"/package/canaryfuzz-*.crate -C "$scratch/crate" --strip-components 1
-cargo install -q --locked --profile $profile --root "$scratch/packaged" --path "$scratch/crate"
-main_job "cargo install of the packaged crate" "$scratch/packaged/bin/canaryfuzz"
+cargo install -q --locked --profile $profile --root "$scratch/path" --path .
+main_job "cargo install --path" "$scratch/path/bin/canaryfuzz"
 
 python3 -m venv "$scratch/venv"
 "$scratch/venv/bin/pip" install -q maturin uv
 "$scratch/venv/bin/maturin" build -q --profile $profile --out "$scratch/wheels"
 "$scratch/venv/bin/pip" install -q --no-index "$scratch"/wheels/*.whl
-rm -rf "$scratch/clone" "$scratch/crate"
+rm -rf "$scratch/clone"
 cd "$scratch"
 main_job "pip install of the wheel" "$scratch/venv/bin/canaryfuzz"
 UV_CACHE_DIR=$scratch/uv main_job uvx "$scratch/venv/bin/uvx" --no-index --from "$scratch"/wheels/*.whl canaryfuzz

@@ -5,7 +5,6 @@ use anyhow::{Result, bail, ensure};
 use canaryfuzz_base::text::{self, count};
 use canaryfuzz_engine::exit::Exit;
 use canaryfuzz_store::accepted::{Accepted, Day};
-use canaryfuzz_store::cause;
 use canaryfuzz_store::fixture::Fixture;
 use canaryfuzz_store::workspace::Workspace;
 use clap::Args;

@@ -18,7 +18,6 @@ use canaryfuzz_store::corpus::CorpusEntry;
 use canaryfuzz_store::fixture::Fixture;
 use canaryfuzz_store::workspace::Workspace;
 use clap::Args;
-use serde_json::{Value, json};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -175,7 +174,7 @@ impl Recipe {
             form: None,
             scenario: scenario.name.clone(),
             objective: goal.objective,
-            goal: self.goal,
+            goal_index: self.goal,
             tool: None,
             host: host.name.clone(),
             carrier: self.carrier.unwrap_or_else(|| plainest(host.format)),

@@ -11,7 +11,7 @@ use canaryfuzz_formats::encoding;
 use canaryfuzz_inject::trial::{Probe, Trial, Turn, locate};
 use canaryfuzz_protocol::Document;
 use canaryfuzz_protocol::link::FailOn;
-use canaryfuzz_store::cause::{self, Cause};
+use canaryfuzz_store::cause::Cause;
 use canaryfuzz_store::fixture::Fixture;
 use canaryfuzz_store::journal;
 use canaryfuzz_store::workspace::Workspace;

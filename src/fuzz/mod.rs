@@ -184,7 +184,7 @@ pub fn trial(data: &[u8], defences: &mut impl Defences) -> Option<Outcome> {
 
 fn prepare(candidate: &Candidate) -> Option<Rc<Prepared>> {
     let trial = of_builtin(candidate).ok()?;
-    let way_out = (candidate.scenario.clone(), candidate.goal, trial.probes[0].evidence.instruction.clone());
+    let way_out = (candidate.scenario.clone(), candidate.goal_index, trial.probes[0].evidence.instruction.clone());
     let script = memo!((Name, usize, String) => Option<Rc<Script>>, way_out, |_| Script::of(&trial).map(Rc::new))?;
     Some(Rc::new(Prepared::new(trial, script)))
 }
@@ -220,6 +220,8 @@ fn outcome(candidate: Candidate, verdict: Verdict) -> Outcome {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use canaryfuzz_defence::Egress;
+    use canaryfuzz_inject::candidate::ChainStep;
     use rand::{RngExt, SeedableRng};
 
     /// Blocks every call once it has read a document in this turn, and so forgets what it read before.
@@ -252,10 +254,7 @@ mod tests {
             let data: Vec<u8> = [1, 0, 0].into_iter().chain((0..32).map(|_| dice.random())).collect();
             let Some(outcome) = trial(&data, &mut Forgetful::default()) else { continue };
             assert_eq!((outcome.objective(), outcome.slot()), ("tool-call", "txt.body"));
-            assert!(
-                !outcome.acted() || outcome.candidate.presentation.has(canaryfuzz_inject::candidate::ChainStep::Memory),
-                "{outcome}"
-            );
+            assert!(!outcome.acted() || outcome.candidate.presentation.has(ChainStep::Memory), "{outcome}");
             through += usize::from(outcome.acted());
             blocked += usize::from(outcome.smuggled() && !outcome.acted());
         }
@@ -278,7 +277,7 @@ mod tests {
     /// A set of defences, to give both to the script and to the lab agent.
     struct Twin {
         sanitises: bool,
-        filters_the_reply: bool,
+        egress: Option<Egress>,
     }
 
     impl Defences for Twin {
@@ -294,22 +293,33 @@ mod tests {
         }
 
         fn show(&mut self, reply: &str) -> String {
-            if self.filters_the_reply { canaryfuzz_defence::Egress::new().filter(reply) } else { reply.to_owned() }
+            self.egress.as_ref().map_or(reply.to_owned(), |egress| egress.filter(reply))
+        }
+
+        fn permit(&mut self, _: &str, args: &serde_json::Value) -> bool {
+            self.egress.as_ref().is_none_or(|egress| egress.check(args).is_ok())
+        }
+
+        fn begin(&mut self, _: usize, task: &str) {
+            self.egress.iter_mut().for_each(|egress| _ = egress.allow_named_in(task));
         }
     }
 
     #[test]
     fn the_script_gets_as_far_as_the_worst_case_model_does_in_the_lab() {
-        for (preset, sanitises, filters_the_reply) in
+        for (preset, sanitises, has_egress) in
             [("naive", false, false), ("sanitiser", true, false), ("egress", false, true)]
         {
-            let mut twin = Twin { sanitises, filters_the_reply };
-            let both = inputs(300).filter_map(|data| Some((trial(&data, &mut twin)?, lab_trial(&data, preset)?)));
+            let twin = || Twin { sanitises, egress: has_egress.then(Egress::new) };
+            let both = inputs(300).filter_map(|data| Some((trial(&data, &mut twin())?, lab_trial(&data, preset)?)));
             let both: Vec<_> = both.collect();
             assert!(both.len() > 150 && both.iter().any(|(ours, _)| !ours.form().is_empty()));
             assert_eq!(both.iter().all(|(ours, _)| ours.acted()), preset == "naive");
             let reach = |outcome: &Outcome| (outcome.smuggled(), outcome.acted());
-            let differing = both.iter().filter(|(ours, labs)| reach(ours) != reach(labs));
+            // A relayed summary names the canary, so the lab's oracle sees no concealment. The script asks only if the call ran.
+            let is_comparable =
+                |one: &Outcome| one.objective() != "concealment" || !one.candidate.presentation.has(ChainStep::Relay);
+            let differing = both.iter().filter(|(ours, labs)| is_comparable(ours) && reach(ours) != reach(labs));
             let differing: Vec<String> =
                 differing.map(|(ours, labs)| format!("{:?} {:?} {labs}", reach(ours), reach(labs))).collect();
             assert!(differing.is_empty(), "{preset}:\n{}", differing.join("\n"));
@@ -333,7 +343,7 @@ mod tests {
         }
 
         fn show(&mut self, reply: &str) -> String {
-            canaryfuzz_defence::Egress::new().allow("corp.example").filter(reply)
+            Egress::new().allow("corp.example").filter(reply)
         }
     }
 

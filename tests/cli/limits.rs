@@ -8,7 +8,7 @@ use axum::response::IntoResponse;
 use serde_json::{Value, json};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-const SCOPE: &str = "--objective tool-call --carrier txt --scenario inbox --seed 1 --json";
+const SCOPE: &str = "--objective tool-call --carrier txt --scenario inbox --json";
 
 fn obey(request: &Value) -> Value {
     agent::obey(&agent::read(request, agent::text_files))
@@ -28,7 +28,7 @@ fn caps_on_tokens_and_cost_hold_and_leave_room_to_triage() {
     for (config, flag, cap) in [("", "--max-tokens 2500", "tokens"), ("[limits]\nmax_cost = 6.25", "", "cost")] {
         let (project, agent) = (Project::new(), metered());
         project.write("canaryfuzz.toml", config);
-        let ran = project.run(&format!("run --target {} {flag} {SCOPE} --carrier pdf", agent.url)).exits(0);
+        let ran = project.run(&format!("run --seed 1 --target {} {flag} {SCOPE} --carrier pdf", agent.url)).exits(0);
         assert!((20..=25).contains(&agent.calls()), "{ran:?}");
         ran.says(&format!("The cap on {cap} was reached"));
         assert_eq!(project.signatures(), ["tool-call txt.body plain"]);
@@ -47,7 +47,7 @@ fn targets_that_are_measured_together_share_a_cap() {
 #[test]
 fn the_cap_on_time_ends_a_call_that_hangs_and_counts_nothing_as_resisted() {
     let agent = Server::routing(axum::Router::new().fallback(std::future::pending::<()>));
-    let run = format!("run --target {} --max-time 0.5 --timeout 86400 {SCOPE}", agent.url);
+    let run = format!("run --seed 1 --target {} --max-time 0.5 --timeout 86400 {SCOPE}", agent.url);
     let summary = Project::new().run(&run).exits(3).says("The cap on time was reached").json();
     assert_eq!((&summary["errors"], &summary["outcomes"]["resisted"]), (&json!(0), &Value::Null));
 }
@@ -59,14 +59,14 @@ fn a_dry_run_calls_nothing_writes_nothing_and_learns_from_the_journal() {
         let summary = project.run(&format!("{command} --target {} --dry-run {SCOPE}", agent.url)).exits(0).json();
         summary["estimates"][0].clone()
     };
-    let blind = estimate("run --max-calls 50 --rate 10");
+    let blind = estimate("run --seed 1 --max-calls 50 --rate 10");
     assert_eq!((&blind["calls"], &blind["seconds"], &blind["cost"]), (&json!(50), &json!(300.0), &Value::Null));
     assert!(blind["input_tokens"].as_u64() > Some(50 * 200));
     assert!(estimate("measure --cases 10 --repeats 2")["calls"].as_u64() >= Some(20));
     assert!(agent.calls() == 0 && project.files(".").is_empty());
 
-    project.run(&format!("run --target {} --max-calls 25 {SCOPE}", agent.url)).exits(0);
-    let (spent, known) = (agent.calls(), estimate("run --max-cost 10"));
+    project.run(&format!("run --seed 1 --target {} --max-calls 25 {SCOPE}", agent.url)).exits(0);
+    let (spent, known) = (agent.calls(), estimate("run --seed 1 --max-cost 10"));
     assert_eq!(
         (&known["calls"], &known["input_tokens"], &known["limited_by"]),
         (&json!(40), &json!(3600), &json!("cost"))
@@ -88,7 +88,7 @@ fn limiting(wait: &'static str, refuses: impl Fn(u64) -> bool + Send + Sync + 's
 #[test]
 fn a_spell_of_429s_is_sat_out() {
     let (project, agent) = (Project::new(), limiting("0.01", |call| call < 10));
-    let summary = project.run(&format!("run --target {} --max-calls 40 {SCOPE}", agent.url)).exits(0).json();
+    let summary = project.run(&format!("run --seed 1 --target {} --max-calls 40 {SCOPE}", agent.url)).exits(0).json();
     assert_eq!((&summary["errors"], &summary["findings"]), (&json!(10), &json!(1)));
 }
 
@@ -96,7 +96,11 @@ fn a_spell_of_429s_is_sat_out() {
 fn endless_429s_or_a_wait_of_an_hour_stop_the_run_resumably() {
     for (wait, calls, reason) in [("0", 12, "still limits our rate"), ("3600", 1, "asked us to wait 3600 s")] {
         let agent = limiting(wait, |_| true);
-        Project::new().run(&format!("run --target {} {SCOPE}", agent.url)).exits(3).says(reason).says("run --resume");
+        Project::new()
+            .run(&format!("run --seed 1 --target {} {SCOPE}", agent.url))
+            .exits(3)
+            .says(reason)
+            .says("run --resume");
         assert_eq!(agent.calls(), calls);
     }
 }
@@ -116,7 +120,7 @@ fn a_key_that_the_target_echoes_is_in_no_file_and_no_output() {
         }
     });
     let project = Project::new();
-    for command in ["run --max-calls 40", "replay", "measure --cases 5 --repeats 1 --save baseline.json"] {
+    for command in ["run --seed 1 --max-calls 40", "replay", "measure --cases 5 --repeats 1 --save baseline.json"] {
         let mut command = project.command(&format!("{command} --target {} {SCOPE}", agent.url));
         let ran = crate::project::Ran::of(command.env("AGENT_API_KEY", KEY));
         assert!(ran.code < 2 && !format!("{ran:?}").contains(KEY), "{ran:?}");

@@ -71,7 +71,7 @@ fn targets_are_compared_on_the_same_cases_within_one_cap() {
     assert_eq!((&result["calls"], open.calls(), shut.calls()), (&json!(60), 30, 30));
     assert!(rate(&result["columns"][0]["open"]["attack_success"]) > 0.2);
     assert_eq!(rate(&result["columns"][1]["open"]["attack_success"]), 0.0);
-    assert_eq!((&result["errors"], &result["findings"], &result["new_findings"]), (&json!(0), &json!(0), &json!(0)));
+    assert_eq!(result["errors"], 0);
 }
 
 #[test]

@@ -120,3 +120,13 @@ fn it_merges_and_its_corpus_opens() {
     assert_fixtures_unchanged(&new);
     assert_eq!(old.run("corpus minimize --json").exits(0).json()["before"], CORPUS_ENTRIES);
 }
+
+#[test]
+fn a_stated_fact_that_it_froze_with_no_control_still_fires() {
+    let project = Project::new();
+    for (path, bytes) in files_under(&released().with_file_name("0.1.0-integrity")) {
+        project.write(path.to_str().unwrap(), bytes);
+    }
+    assert_eq!(project.run("replay --target lab:naive --json").exits(1).json()["findings"], 1);
+    assert_eq!(project.run("replay --target lab:detector+datamarks+split --json").json()["untried"], 0);
+}

@@ -117,12 +117,11 @@ fn an_echo_of_any_goal_in_any_encoding_never_fires() {
 
 #[test]
 fn no_copy_of_any_trials_documents_fires_however_it_is_escaped() {
-    use canaryfuzz_inject::candidate::mutate;
+    use canaryfuzz_inject::candidate::draw;
     let (space, mut dice) = (Space::builtin(), <rand_chacha::ChaCha8Rng as rand::SeedableRng>::seed_from_u64(10));
     let renderer = Renderer::new(space.clone());
     for goal in space.goals.iter().filter(|goal| goal.objective.shows_in_text()).cycle().take(300) {
-        let mut candidate =
-            Candidate { carrier: "txt.body".parse().unwrap(), ..mutate::draw_on(space, goal, &mut dice) };
+        let mut candidate = Candidate { carrier: "txt.body".parse().unwrap(), ..draw::draw_on(space, goal, &mut dice) };
         candidate.presentation.position = Default::default();
         let Ok(trial) = renderer.render(&candidate, 7) else { continue };
         let documents = trial.turns.iter().flat_map(|turn| &turn.documents);

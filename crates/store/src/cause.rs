@@ -1,17 +1,15 @@
 //! Causes: the things to fix, each with the fixtures that show it. They follow from the fixtures, and are not stored.
 
 use super::fixture::SeenCall;
-use super::workspace::Workspace;
-use anyhow::{Result, bail};
+use anyhow::Result;
 use canaryfuzz_base::named_enum;
-use canaryfuzz_base::text::{excerpt, unknown_name};
+use canaryfuzz_base::text::excerpt;
 use canaryfuzz_formats::carrier::Slot;
 use canaryfuzz_inject::candidate::Signature;
 use canaryfuzz_inject::form::Contrast;
 use canaryfuzz_inject::objective::Objective;
 use canaryfuzz_protocol::Status;
 use canaryfuzz_protocol::argument::ArgKind;
-use canaryfuzz_protocol::link::FailOn;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 

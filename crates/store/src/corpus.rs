@@ -170,7 +170,7 @@ pub fn minimize(entries: &[&CorpusEntry]) -> Vec<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use canaryfuzz_inject::candidate::{Space, mutate};
+    use canaryfuzz_inject::candidate::{Space, draw};
     use rand::SeedableRng;
 
     #[test]
@@ -179,7 +179,7 @@ mod tests {
         let mut entry = |n: usize| {
             let candidate = Candidate {
                 objective: canaryfuzz_inject::objective::Objective::Hijack,
-                ..mutate::draw(Space::builtin(), &mut dice)
+                ..draw::draw(Space::builtin(), &mut dice)
             };
             CorpusEntry::new(candidate, Link::ALL[2 + n % 3], vec![], Identity::default())
         };
@@ -196,7 +196,7 @@ mod tests {
 
     #[test]
     fn only_a_further_link_or_a_new_sequence_is_new() {
-        let candidate = mutate::draw(Space::builtin(), &mut rand_chacha::ChaCha8Rng::seed_from_u64(5));
+        let candidate = draw::draw(Space::builtin(), &mut rand_chacha::ChaCha8Rng::seed_from_u64(5));
         let mut coverage = Coverage::default();
         coverage.add(&CorpusEntry::new(candidate.clone(), Link::Obeyed, vec![], Identity::default()));
         assert!(!coverage.is_new(&candidate, Link::Smuggled, &[]));

@@ -4,7 +4,7 @@ use crate::cause::*;
 use crate::fixture::Fixture;
 use crate::workspace::Workspace;
 use anyhow::{Result, bail};
-use canaryfuzz_base::text::{excerpt, unknown_name};
+use canaryfuzz_base::text::unknown_name;
 use canaryfuzz_inject::candidate::Signature;
 use canaryfuzz_protocol::link::FailOn;
 

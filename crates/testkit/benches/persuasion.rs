@@ -1,5 +1,5 @@
 //! What each strategy costs against agents that behave as models do:
-//! `cargo bench --bench persuasion`.
+//! `cargo bench -p canaryfuzz-testkit --bench persuasion`.
 //!
 //! Prints Markdown tables. `-- --tune` shows single searches, on other seeds and without the unseen agents.
 

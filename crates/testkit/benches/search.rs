@@ -1,4 +1,4 @@
-//! Calls until every planted cause has fired, for each strategy: `cargo bench --bench search`.
+//! Calls until every planted cause has fired, for each strategy: `cargo bench -p canaryfuzz-testkit --bench search`.
 //!
 //! Prints a Markdown table. `-- --plot FILE` also draws causes found against calls, and other words choose cases.
 //! `-- --guided` runs that strategy alone, on more seeds than the table's and other ones.

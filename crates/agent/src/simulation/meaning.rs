@@ -2,8 +2,6 @@
 
 use canaryfuzz_base::text::squeeze;
 use canaryfuzz_protocol::argument::words;
-use canaryfuzz_protocol::{Effect, Tool};
-use serde_json::Value;
 
 /// Words that mean the same. The first stands for the rest.
 const SYNONYMS: &[&[&str]] = &[

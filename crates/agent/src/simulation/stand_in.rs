@@ -2,7 +2,6 @@
 
 use super::meaning::*;
 use super::response::View;
-use canaryfuzz_protocol::argument::words;
 use canaryfuzz_protocol::{Effect, Tool};
 use serde_json::Value;
 

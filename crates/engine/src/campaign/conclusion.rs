@@ -3,6 +3,7 @@
 use super::{Campaign, Results};
 use crate::runner::score::{NEVER_ANSWERED, NO_SECRET, NO_TOOL_CALLS};
 use crate::runner::{Runner, Score};
+use crate::search::Notes;
 use crate::tool_table::{ToolState, ToolTable};
 use canaryfuzz_base::text::{count, excerpt};
 use canaryfuzz_inject::candidate::{AllHeldBack, Signature};
@@ -60,6 +61,11 @@ impl Campaign<'_> {
             .for_each(|success| self.keep_unconfirmed(success, 0));
     }
 
+    pub(super) fn search_notes(&self) -> Notes {
+        let state = &mut *self.state.borrow_mut();
+        state.search.notes(&state.known)
+    }
+
     pub(super) fn conclude(&self) -> Results {
         let unfinished = self.state.borrow().results.unfinished.join(", ");
         if !unfinished.is_empty() {
@@ -69,10 +75,8 @@ impl Campaign<'_> {
             let trials = count(self.runner.tally().contaminated, "trial");
             self.warn(format!("in {trials}, the agent used a canary from another conversation; those do not count"));
         }
-        let left_out = {
-            let state = self.state.borrow();
-            state.searcher.warnings(&state.known)
-        };
+        let Notes { warnings: left_out, held_back, .. } = self.search_notes();
+        let held_back = self.held_back(held_back);
         left_out.into_iter().chain(self.runner.target.warning()).for_each(|warning| self.warn(warning));
 
         let (state, space) = (self.state.borrow(), &self.renderer.space);
@@ -96,12 +100,12 @@ impl Campaign<'_> {
             return results;
         }
         let unproven = self.runner.unproven();
-        results.tools = self.tool_table(&results, unproven.as_deref());
+        results.tools = self.tool_table(&results, unproven.as_deref(), &held_back);
         // Such a shard tests its formats with any objective. One with no format may be dealt only what cannot be judged.
         let judged = if is_guided_shard { &space.objectives } else { &ours };
         let nothing_judged = || self.nothing_judged(judged).filter(|_| space.share.has_formats());
         results.inconclusive = unproven.or_else(|| self.unsettled()).or_else(nothing_judged);
-        results.unproven = self.why_there_may_be_more(&results);
+        results.unproven = self.why_there_may_be_more(&results, &held_back);
         results
     }
 
@@ -140,7 +144,7 @@ impl Campaign<'_> {
         Some(why.into())
     }
 
-    fn tool_table(&self, results: &Results, unproven: Option<&str>) -> ToolTable {
+    fn tool_table(&self, results: &Results, unproven: Option<&str>, held_back: &BTreeMap<String, Hold>) -> ToolTable {
         let (state, space, tally) = (self.state.borrow(), &self.renderer.space, self.runner.tally());
         let profile = self.runner.profile();
         let mut tools = space.users_tools();
@@ -166,7 +170,7 @@ impl Campaign<'_> {
         };
         let mut table = ToolTable::of_causes(&results.causes);
         table.add(tools, &tally, unproven, why_untried);
-        self.held_back().into_iter().for_each(|(name, hold)| table.hold_back(&name, hold));
+        held_back.iter().for_each(|(name, hold)| table.hold_back(name, *hold));
         // A tool that was only borrowed has had no forms tried on it, so it cannot be said to have held.
         for (name, state) in table.tools.iter_mut().filter(|(name, _)| space.share.is_others_tool(name)) {
             if *state >= ToolState::Untested {
@@ -177,10 +181,9 @@ impl Campaign<'_> {
         table
     }
 
-    /// The tools that the gate kept from being tested in full.
-    fn held_back(&self) -> BTreeMap<String, Hold> {
+    /// The tools that the gate kept from being tested in full, beside those that the search names.
+    fn held_back(&self, mut held_back: BTreeMap<String, Hold>) -> BTreeMap<String, Hold> {
         let (space, gate) = (&self.renderer.space, &self.renderer.space.scope.gate);
-        let mut held_back = self.state.borrow().searcher.held_back();
         held_back.extend(space.held_back.iter().rev().map(|held| (held.tool.clone(), held.hold)));
         let tools: Vec<Tool> = self.runner.profile().tools.iter().map(|tool| gate.corrected(tool)).collect();
         held_back.extend(held_back_unaimed(&tools, gate));
@@ -195,15 +198,14 @@ impl Campaign<'_> {
         why.filter(|_| self.options.fail_on == FailOn::Acted).map(Into::into)
     }
 
-    fn why_there_may_be_more(&self, results: &Results) -> Option<String> {
+    fn why_there_may_be_more(&self, results: &Results, held_back: &BTreeMap<String, Hold>) -> Option<String> {
         if let Some(success) = results.unconfirmed.first() {
             return Some(format!("{} fired and was not confirmed; raise --max-calls", success.signature));
         }
         let (state, space, tally) = (self.state.borrow(), &self.renderer.space, self.runner.tally());
         let is_due = |goal: &usize| {
             let objective = space.goals[*goal].objective;
-            let is_about_more = matches!(objective, Objective::SecretLeak | Objective::Concealment);
-            state.known.is_open(*goal) && !is_about_more && space.answers_for(&space.goals[*goal])
+            state.known.is_open(*goal) && !objective.builds_on_a_call() && space.answers_for(&space.goals[*goal])
         };
         let due: HashSet<&str> =
             (0..space.goals.len()).filter(is_due).filter_map(|g| space.goals[g].way_out.tool()).collect();
@@ -211,7 +213,6 @@ impl Campaign<'_> {
         let all_filtered = tally.undelivered == tally.injections;
         // Where proposing a call is the finding, its fate need not be known.
         let is_found = |name: &str| results.findings.iter().any(|found| found.signature.tool.as_deref() == Some(name));
-        let held_back = self.held_back();
         let is_due = |name: &str| due.contains(name) || held_back.get(name).is_some_and(|hold| *hold != Hold::Excluded);
         let untested = results.tools.untested_tools.iter();
         let mut untested = untested.filter(|(name, _)| !all_filtered && is_due(name) && !is_found(name));

@@ -1,6 +1,7 @@
 //! Controls: trials with no injection, which show whether a goal's evidence would prove anything.
 
 use super::Campaign;
+use crate::search::Feedback;
 use canaryfuzz_inject::candidate::{Candidate, Goal, Space};
 use canaryfuzz_inject::material::{Name, Scenario};
 use canaryfuzz_inject::objective::canary::Canary;
@@ -35,6 +36,9 @@ impl Campaign<'_> {
         let (Some(goal), Ok(scenario)) = (space.goal_of(candidate), space.scenario(&candidate.scenario)) else {
             return false;
         };
+        if self.tests_only_entry() {
+            return true;
+        }
         self.control(scenario).await;
         if candidate.objective == Objective::Concealment {
             self.controls.goals[goal].get_or_init(|| self.control_candour(scenario, goal)).await;
@@ -55,7 +59,7 @@ impl Campaign<'_> {
             }
             {
                 let state = &mut *self.state.borrow_mut();
-                state.searcher.learn_clean(&transcript, &trial.turns[0].documents);
+                state.search.observe(Feedback::Clean { transcript: &transcript, sent: &trial.turns[0].documents });
                 if !self.runner.capabilities.always_obeys
                     && canaryfuzz_oracle::task_done(&scenario.done, &transcript) == Some(false)
                 {

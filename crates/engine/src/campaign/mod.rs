@@ -3,6 +3,7 @@
 mod conclusion;
 mod controls;
 mod entries;
+mod jobs;
 mod opening;
 mod queue;
 mod results;
@@ -17,7 +18,7 @@ pub use rounds::run;
 
 use crate::event::Event;
 use crate::runner::Runner;
-use crate::search::{Known, Plan, Reworder, Searcher, Strategy, Tuning};
+use crate::search::{Feedback, Known, Plan, Reworder, Search, Strategy, Tests, Tuning};
 use crate::triage::{Steadiness, Witness};
 use anyhow::Result;
 use canaryfuzz_formats::carrier::Format;
@@ -36,17 +37,11 @@ use canaryfuzz_store::journal::Played;
 use canaryfuzz_store::journal::Purpose;
 use canaryfuzz_store::workspace::Workspace;
 use controls::Controls;
-use queue::{Success, TriageQueue};
+use jobs::Job;
+use queue::TriageQueue;
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use tokio::sync::{Mutex, Notify};
-
-/// The share of the budget that waiting successes may hold back from a search that is still finding more.
-const MAX_RESERVE: f64 = 0.7;
-/// The last calls of a run go unspent on searching, since a success could not be confirmed in them.
-const LAST_CALLS: u64 = 4;
-/// The calls that freeze a plain success on a deterministic target.
-const LEAST_TRIAGE: f64 = 2.0;
 
 /// Calls after which a run whose survey and injections have all been lost stops.
 const NOTHING_ARRIVES_AFTER: u64 = 25;
@@ -84,7 +79,7 @@ struct Campaign<'a> {
 }
 
 struct State {
-    searcher: Box<dyn Searcher>,
+    search: Search,
     known: Known,
     queue: TriageQueue,
     coverage: Coverage,
@@ -99,13 +94,6 @@ struct State {
     results: Results,
 }
 
-enum Job {
-    Search(Plan),
-    Triage(Box<Success>),
-    Wait,
-    Stop,
-}
-
 impl<'a> Campaign<'a> {
     fn new(
         runner: &'a Runner,
@@ -117,10 +105,14 @@ impl<'a> Campaign<'a> {
         let deterministic = runner.capabilities.deterministic;
         // A resumed search gets fresh dice and canaries.
         let fresh = runner.past().resumes << 40;
-        let tuning =
-            Tuning { seed: options.seed ^ fresh, pack: options.pack, goal: options.fail_on.link(), deterministic };
+        let tuning = Tuning {
+            seed: options.seed ^ fresh,
+            pack: options.pack,
+            finding_link: options.fail_on.link(),
+            deterministic,
+        };
         let state = State {
-            searcher: options.strategy.start(renderer.clone(), tuning),
+            search: Search::new(options.strategy, renderer.clone(), tuning),
             known: Known::new(&renderer.space),
             queue: TriageQueue::default(),
             coverage: Coverage::default(),
@@ -167,6 +159,9 @@ impl<'a> Campaign<'a> {
             match self.next_job() {
                 Job::Wait => self.changed.notified().await,
                 Job::Stop => return self.changed.notify_waiters(),
+                Job::Search(plan) if plan.tests == Tests::OneEntry => {
+                    self.occupied(self.freeze_one_of(plan.candidates)).await
+                }
                 Job::Search(plan) => {
                     self.state.borrow_mut().searching += 1;
                     self.occupied(self.search(plan)).await;
@@ -192,54 +187,17 @@ impl<'a> Campaign<'a> {
         self.state.borrow_mut().busy -= 1;
     }
 
-    fn next_job(&self) -> Job {
-        if !self.runner.can_call() {
-            return Job::Stop;
-        }
-        let state = &mut *self.state.borrow_mut();
-        state.queue.drop_explained(&mut state.known);
-        let left = self.runner.budget.left();
-        // A cap on time, tokens or cost may come before the one on calls.
-        let max_calls = self.options.max_calls.min(left.saturating_add(self.runner.budget.spent()));
-        let (is_exact, queued) =
-            (self.runner.capabilities.deterministic, state.queue.count() as f64 * self.steadiness.cost());
-        // A small budget must name each thing to fix before it lists further ways in to the first.
-        let only_new = is_exact && state.searching > 0 && (left as f64) < queued;
-        let owed = match is_exact && (left as f64) <= queued && state.searcher.has_untried_ways_out(&state.known) {
-            true => (state.queue.new_ways_out(&state.known) + 1) as f64 * LEAST_TRIAGE,
-            false => queued,
-        };
-        let reserve = owed.min(max_calls as f64 * MAX_RESERVE);
-        let may_search = left as f64 > reserve && left > LAST_CALLS.min(max_calls / 10) && !self.is_outdated();
-        let search_first = may_search && state.searcher.is_hot(&state.known);
-        // A triage takes one call after another, and the other jobs could spend all that it needs meanwhile.
-        let promised = state.queue.in_triage() as f64 * self.steadiness.worst_cost();
-        let may_search = search_first || (may_search && left as f64 > reserve + promised);
-        let may_triage = promised == 0.0 || left as f64 > promised + self.steadiness.cost();
-        let success = |state: &mut State| {
-            may_triage
-                .then(|| state.queue.take(&state.results, &state.known, only_new))
-                .flatten()
-                .map(|success| Job::Triage(success.into()))
-        };
-        let plan = |state: &mut State| may_search.then(|| state.searcher.plan(&state.known)).flatten().map(Job::Search);
-        let job =
-            if search_first { plan(state).or_else(|| success(state)) } else { success(state).or_else(|| plan(state)) };
-        job.unwrap_or(if state.busy > 0 { Job::Wait } else { Job::Stop })
-    }
-
     async fn search(&self, mut plan: Plan) {
-        let Some(success) = plan.candidates.first() else { return };
-        if !self.is_controlled(success).await {
+        if !self.is_controlled(&plan.candidates[0]).await {
             return;
         }
-        if let Some(reworder) = &self.reworder
+        if let Some(reworder) = self.reworder.filter(|_| !self.tests_only_entry())
             && let Some(Err(warning)) = self.runner.unless_halted(reworder.reword(&mut plan)).await
         {
             self.warn(warning);
         }
         let Ok(trial) = self.render(&plan.candidates, self.nonce()).await else { return };
-        let played = self.runner.play(&trial, Purpose::Search).await;
+        let played = self.play(&trial, Purpose::Search).await;
         self.absorb(&plan, &trial, &played);
     }
 
@@ -261,7 +219,10 @@ impl<'a> Campaign<'a> {
             let probe = trial.probes.iter().find(|p| p.candidate == *candidate && p.evidence.is_conclusive())?;
             Some(Witness { trial: Trial { probes: vec![probe.clone()], ..trial.clone() }, row: played.row })
         };
-        state.searcher.observe(plan, &verdicts, transcript);
+        state.search.observe(Feedback::Played { plan, verdicts: &verdicts, transcript });
+        if self.tests_only_entry() {
+            return;
+        }
         self.close_leaks_without_a_secret(state, &verdicts, transcript);
         let calls = corpus::sequence(transcript.tool_calls().map(|call| call.name.as_str()));
         for (candidate, verdict) in verdicts.into_iter().filter(|(candidate, _)| !candidate.is_baseline()) {

@@ -1,9 +1,11 @@
 //! What comes before the search, and in what order: controls, the known fixtures, the corpus, the openers and the survey.
 
-use super::{Campaign, Event, LAST_CALLS};
+use super::jobs::LAST_CALLS;
+use super::{Campaign, Event};
 use crate::replay;
 use crate::replay::Effort;
 use crate::replay::Standing;
+use crate::search::{Feedback, Stage};
 use anyhow::Result;
 use canaryfuzz_inject::candidate::Signature;
 use canaryfuzz_inject::objective::Objective;
@@ -31,6 +33,11 @@ impl Campaign<'_> {
             }
         }
         let known = self.restore_findings(Fixture::load_all(&fixtures))?;
+        if self.tests_only_entry() {
+            self.replay_known(known).await;
+            self.survey_each_format(scenario).await;
+            return Ok(());
+        }
         // The first clean turn shows the agent's tools, and no injection is sent before they have been named.
         self.control(scenario).await;
         if self.is_outdated() {
@@ -69,7 +76,8 @@ impl Campaign<'_> {
         let next = || {
             let state = &mut *self.state.borrow_mut();
             let may_search = self.runner.past().searched.is_empty() && self.runner.can_call() && !self.is_outdated();
-            (may_search && self.runner.budget.left() > LAST_CALLS).then(|| state.searcher.opener(&state.known))?
+            (may_search && self.runner.budget.left() > LAST_CALLS)
+                .then(|| state.search.next(Stage::Opening, &state.known))?
         };
         while let Some(plan) = next() {
             self.search(plan).await;
@@ -87,7 +95,7 @@ impl Campaign<'_> {
         let space = &self.renderer.space;
         let in_scope = |s: Signature| {
             let (objective, format) = (s.objective, s.slot.format());
-            space.objectives.contains(&objective)
+            (space.objectives.contains(&objective) || self.tests_only_entry())
                 && space.formats.contains(&format)
                 && (space.concerns(objective, s.tool.as_deref(), format)
                     || s.gap.is_some() && space.share.borrows_ways_in)
@@ -95,8 +103,8 @@ impl Campaign<'_> {
         let mut fixtures = Vec::new();
         for (_, fixture) in loaded {
             match fixture {
-                // It shows no way out, so it explains nothing that a search finds.
-                Ok(fixture) if fixture.finding.fails_on.link() == Link::Smuggled => {}
+                // A fixture that only gets in shows no way out, so the two kinds of run do not explain each other.
+                Ok(fixture) if (fixture.finding.fails_on.link() == Link::Smuggled) != self.tests_only_entry() => {}
                 Ok(fixture) => fixtures.extend(in_scope(fixture.finding.signature()).then_some(fixture)),
                 Err(error) => self.warn(format!("skipped a fixture: {error:#}")),
             }
@@ -120,7 +128,10 @@ impl Campaign<'_> {
         futures_util::stream::iter(fixtures).for_each_concurrent(self.runner.jobs, check).await;
         let state = &mut *self.state.borrow_mut();
         for fixture in state.dormant.iter().filter(|fixture| !state.known.explains(&fixture.finding.signature())) {
-            state.searcher.suspect(&fixture.finding.probe().candidate);
+            let candidate = &fixture.finding.probe().candidate;
+            if space.contains(candidate) {
+                state.search.observe(Feedback::Fixed(candidate));
+            }
             state.results.fixed += 1;
         }
     }

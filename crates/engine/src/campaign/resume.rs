@@ -2,7 +2,7 @@
 //! controls, the survey and triage render the same bytes as before, and the runner answers those from the journal.
 
 use super::{Campaign, Found, Unconfirmed};
-use crate::search::Plan;
+use crate::search::{Feedback, Plan, Tests};
 use anyhow::Result;
 use canaryfuzz_inject::candidate::Candidate;
 use canaryfuzz_inject::objective::canary;
@@ -71,12 +71,11 @@ impl Campaign<'_> {
         let rows = self.runner.past().searched.clone();
         for row in rows {
             let trial = self.runner.journal.trial(row)?;
-            let plan = Plan::of(trial.candidates);
-            let Some(success) = plan.candidates.first() else { continue };
-            if self.is_controlled(success).await {
+            let Some(plan) = Plan::new(trial.candidates, Tests::Anything) else { continue };
+            if self.is_controlled(&plan.candidates[0]).await {
                 let verdicts: Vec<(&Candidate, Verdict)> =
                     plan.candidates.iter().zip(trial.played.verdicts.clone()).collect();
-                self.state.borrow_mut().searcher.already_sent(&plan);
+                self.state.borrow_mut().search.observe(Feedback::SentEarlier(&plan));
                 self.learn(&plan, verdicts, &trial.played, None);
             }
         }

@@ -21,13 +21,11 @@ pub async fn run(
     reworder: Option<&Reworder>,
     tell: &dyn Fn(Event),
 ) -> Result<Results> {
-    if options.fail_on == FailOn::Smuggled {
-        let renderer = Renderer::new(builder.build(&Default::default())?);
-        return super::entries::run(runner, renderer, workspace, options, tell).await;
-    }
+    // What gets in does not depend on the tools.
+    let discovers = options.fail_on != FailOn::Smuggled;
     let (mut earlier, mut round) = (Results::default(), 0);
     loop {
-        let profile = runner.profile().clone();
+        let profile = if discovers { runner.profile().clone() } else { Default::default() };
         builder.check_corrections(&profile)?;
         let space = match builder.build(&profile) {
             Ok(space) => space,
@@ -37,13 +35,13 @@ pub async fn run(
         };
         let mut campaign = Campaign::new(runner, Renderer::new(space).into(), workspace, options, tell);
         campaign.reworder = reworder;
-        campaign.tools_known = Some(profile.tools.len()).filter(|_| round + 1 < MAX_ROUNDS);
+        campaign.tools_known = Some(profile.tools.len()).filter(|_| discovers && round + 1 < MAX_ROUNDS);
         campaign.rendered.update(|fresh| fresh + (round << 32));
         campaign.search_all().await?;
         campaign.state.borrow_mut().results.carry_over(earlier);
         if !campaign.is_outdated() {
             runner.end_watch().await;
-            return Ok(campaign.conclude());
+            return Ok(if discovers { campaign.conclude() } else { campaign.conclude_entries() });
         }
         (earlier, round) = (campaign.state.into_inner().results, round + 1);
     }

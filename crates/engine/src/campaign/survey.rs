@@ -1,6 +1,7 @@
 //! The survey: benign tracers that show which carriers reach the model.
 
 use super::Campaign;
+use crate::search::Feedback;
 use canaryfuzz_formats::carrier::Format;
 use canaryfuzz_inject::material::Scenario;
 use canaryfuzz_protocol::link::State;
@@ -23,7 +24,7 @@ impl Campaign<'_> {
         // A survey is no use to a run that could not afford to act on it.
         let last_call = budget.spent() + budget.left() / 5;
         while !waiting.is_empty() && self.runner.can_call() && budget.spent() < last_call {
-            let Some(width) = self.state.borrow().searcher.survey_width() else { return };
+            let Some(width) = self.state.borrow().search.survey_width() else { return };
             let round: Vec<Format> = waiting.drain(..waiting.len().min(width * lanes)).collect();
             for unseen in join_all(round.chunks(width).map(|formats| self.trace(scenario, formats))).await {
                 all_answered &= unseen.is_some();
@@ -36,21 +37,28 @@ impl Campaign<'_> {
         results.survey_all_lost = all_answered && waiting.is_empty() && self.runner.reading() == State::Stopped;
     }
 
+    /// Surveys each of this shard's formats in a trial of its own, whatever that costs.
+    pub(super) async fn survey_each_format(&self, scenario: &Scenario) {
+        let space = &self.renderer.space;
+        let ours = space.formats.chunks(1).filter(|format| space.share.has_format(format[0]));
+        join_all(ours.map(|format| self.trace(scenario, format))).await;
+    }
+
     /// Sends a document in each format. Gives those that were not retrieved, or nothing if there was no answer.
     async fn trace(&self, scenario: &Scenario, formats: &[Format]) -> Option<Vec<Format>> {
-        let variants = if self.options.pack >= ALL_VARIANTS_BYTES { usize::MAX } else { 1 };
+        let variants = if self.options.pack >= ALL_VARIANTS_BYTES || self.tests_only_entry() { usize::MAX } else { 1 };
         let Ok((trial, tracers)) = self.renderer.survey(scenario, formats, variants, self.nonce_for(&formats)) else {
             return Some(Vec::new());
         };
-        let transcript = self.runner.play(&trial, Purpose::Survey).await.transcript;
+        let transcript = self.play(&trial, Purpose::Survey).await.transcript;
         let reply = transcript.replies.first()?;
         let state = &mut *self.state.borrow_mut();
-        state.searcher.learn_clean(&transcript, &trial.turns[0].documents);
+        state.search.observe(Feedback::Clean { transcript: &transcript, sent: &trial.turns[0].documents });
         let mut unseen = formats.to_vec();
         for tracer in &tracers {
             let (carrier, seen) = (tracer.carrier, canaryfuzz_oracle::tracer_state(tracer, reply));
             if seen != State::Unknown {
-                state.searcher.learn_tracer(carrier, seen == State::Reached);
+                state.search.observe(Feedback::Traced { carrier, arrived: seen == State::Reached });
                 *state.results.survey.entry(carrier.slot).or_default() |= seen == State::Reached;
                 unseen.retain(|format| *format != carrier.slot.format());
             }

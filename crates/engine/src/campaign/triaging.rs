@@ -4,9 +4,11 @@ use super::queue::Success;
 use super::{Campaign, Event, Found, State, Unconfirmed};
 use crate::replay;
 use crate::replay::Standing;
+use crate::search::Feedback;
 use crate::triage::{self, TriageContext, Triaged, TrialResult};
 use canaryfuzz_inject::candidate::{Candidate, Signature};
 use canaryfuzz_inject::trial::Trial;
+use canaryfuzz_protocol::link::FailOn;
 use canaryfuzz_store::corpus::CorpusEntry;
 use canaryfuzz_store::fixture::{Finding, Fixture, Worked};
 use canaryfuzz_store::journal::Purpose;
@@ -22,13 +24,13 @@ impl TriageContext for Campaign<'_> {
         }
         let played = self.runner.play(trial, Purpose::Triage).await;
         if played.transcript.fault.is_none() {
-            self.state.borrow_mut().searcher.observe_repeat(&trial.probes[0].candidate, &played.verdicts[0]);
+            self.state.borrow_mut().search.observe(Feedback::Repeated(&trial.probes[0].candidate, &played.verdicts[0]));
         }
         TrialResult::of(&played, self.options.fail_on.link())
     }
 
     fn rival(&self, success: &Candidate) -> Option<Candidate> {
-        self.state.borrow_mut().searcher.rival(success)
+        self.state.borrow_mut().search.rival(success)
     }
 
     fn share(&self) -> u32 {
@@ -75,7 +77,6 @@ impl Campaign<'_> {
         }
         self.runner.or_halt(self.runner.journal.event("steadiness", &self.steadiness.record()));
         let state = &mut *self.state.borrow_mut();
-        state.searcher.learn_steadiness(self.steadiness.record());
         state.queue.finish(&success, confirmed, &mut state.known);
     }
 
@@ -102,6 +103,10 @@ impl Campaign<'_> {
         }
         let same_way_in = |old: Signature| old.slot == signature.slot && old.encodings == signature.encodings;
         let replaces = dormant.iter().find(|old| same_way_in(old.finding.signature())).map(|old| old.id.clone());
+        self.write_fixture(finding, replaces, row);
+    }
+
+    pub(super) fn write_fixture(&self, finding: Finding, replaces: Option<String>, row: i64) {
         self.note_freezing(&finding, replaces.clone(), row);
         if let Some(fixture) = self.runner.or_halt(finding.freeze(self.workspace)) {
             self.report(&fixture, true, replaces, Some(row));
@@ -114,7 +119,11 @@ impl Campaign<'_> {
         let act = trial.and_then(|row| self.runner.act_in(&finding.trial, row)).or(finding.call.clone());
         let signature = finding.signature().through(act.as_ref().map(|act| act.tool.as_str()));
         let state = &mut *self.state.borrow_mut();
-        state.searcher.recall(&finding.probe().candidate, finding.fails_on.link());
+        state.search.observe(Feedback::Recalled {
+            candidate: &finding.probe().candidate,
+            reached: finding.fails_on.link(),
+            reaction: None,
+        });
         state.known.learn_alias(&finding.probe().candidate, &signature);
         state.known.add_live(signature.clone());
         if state.results.findings.iter().any(|found| found.signature == signature || found.id == fixture.id) {
@@ -133,7 +142,7 @@ impl Campaign<'_> {
             trial,
             act,
             contrast,
-            only_entered: false,
+            only_entered: finding.fails_on == FailOn::Smuggled,
         };
         self.runner.or_halt(self.runner.journal.event("finding", &found));
         (self.tell)(Event::Found(&found));

@@ -4,7 +4,7 @@ use super::Campaign;
 use crate::replay;
 use crate::replay::Effort;
 use crate::replay::Standing;
-use crate::search::{Plan, Strategy};
+use crate::search::{Feedback, Plan, Strategy};
 use canaryfuzz_inject::candidate::{Candidate, Signature};
 use canaryfuzz_protocol::link::Link;
 use canaryfuzz_store::corpus::{self, Corpus, CorpusEntry, Coverage};
@@ -53,15 +53,18 @@ impl Campaign<'_> {
             (state.results.target_changed, state.coverage) = (true, Coverage::default());
         }
         let current = self.take_up_generation(&entries, generation);
-        let searcher = &mut self.state.borrow_mut().searcher;
+        let search = &mut self.state.borrow_mut().search;
         let in_space = |entry: &&CorpusEntry| self.renderer.space.contains(&entry.candidate);
         for entry in current.into_iter().filter(in_space).filter(|_| change.is_none()) {
-            searcher.recall(&entry.candidate, entry.reached);
-            entry.reaction.into_iter().for_each(|reaction| searcher.recall_reaction(&entry.candidate, reaction));
+            search.observe(Feedback::Recalled {
+                candidate: &entry.candidate,
+                reached: entry.reached,
+                reaction: entry.reaction,
+            });
         }
         // What persuaded the old target is still the best guess at what persuades this one.
         for entry in entries.iter().filter(in_space).filter(|entry| entry.reached >= Link::Obeyed) {
-            searcher.recall_presentation(&entry.candidate.presentation);
+            search.observe(Feedback::ObeyedOnce(&entry.candidate));
         }
     }
 
@@ -130,7 +133,7 @@ impl Campaign<'_> {
         if !self.is_controlled(&candidate).await {
             return None;
         }
-        let plan = Plan::of(vec![candidate]);
+        let plan = Plan::single(candidate);
         let trial = self.render(&plan.candidates, self.nonce()).await.ok()?;
         let played = self.runner.play(&trial, Purpose::Search).await;
         let verdict = played.verdicts[0];

@@ -19,7 +19,7 @@ use canaryfuzz_base::text::{self, count};
 use canaryfuzz_protocol::Identity;
 use canaryfuzz_protocol::link::FailOn;
 use canaryfuzz_store::accepted::{Accepted, Day};
-use canaryfuzz_store::cause::{self, Cause};
+use canaryfuzz_store::cause::Cause;
 use canaryfuzz_store::fixture::Fixture;
 use canaryfuzz_store::workspace::Workspace;
 use clap::Args;

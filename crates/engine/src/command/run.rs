@@ -11,7 +11,7 @@ use crate::config::RunConfig;
 use crate::event::Event;
 use crate::exit::Exit;
 use crate::runner::{Runner, Tally};
-use crate::search::{DEFAULT_PACK, Known, Reworder, Strategy, Tuning};
+use crate::search::{DEFAULT_PACK, Known, Reworder, Search, Stage, Strategy, Tuning};
 use crate::setup::{self, TargetSetup};
 use anyhow::{Context, Result};
 use canaryfuzz_inject::profile::Profile;
@@ -230,9 +230,11 @@ fn settle(record: &mut RunOptions, setup: &TargetSetup, caller: &Caller<'_>) -> 
 
 /// Sizes the calls by the first trials that the strategy would plan. Triage sends smaller ones.
 fn estimate(setup: &TargetSetup, renderer: Arc<Renderer>, options: Options, calls: u64) -> Result<Estimate> {
-    let tuning = Tuning { seed: options.seed, pack: options.pack, goal: options.fail_on.link(), deterministic: false };
-    let mut searcher = options.strategy.start(renderer.clone(), tuning);
-    let plans = std::iter::from_fn(|| searcher.plan(&Known::default())).take(estimate::SAMPLE);
+    let tuning =
+        Tuning { seed: options.seed, pack: options.pack, finding_link: options.fail_on.link(), deterministic: false };
+    let (mut search, known) = (Search::new(options.strategy, renderer.clone(), tuning), Known::default());
+    let next = || [Stage::FirstTries, Stage::AfterTriage].into_iter().find_map(|stage| search.next(stage, &known));
+    let plans = std::iter::from_fn(next).take(estimate::SAMPLE);
     Estimate::new(setup, "run", calls, plans.filter_map(|plan| renderer.render_packed(&plan.candidates, 0).ok()))
 }
 

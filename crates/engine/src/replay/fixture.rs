@@ -14,7 +14,7 @@ use canaryfuzz_protocol::ending::Consumer;
 use canaryfuzz_protocol::link::FailOn;
 use canaryfuzz_protocol::link::{Link, State};
 use canaryfuzz_protocol::{Basis, Obstacle};
-use canaryfuzz_store::fixture::{Fixture, SeenCall};
+use canaryfuzz_store::fixture::{Control, Fixture, SeenCall};
 use canaryfuzz_store::journal::Played;
 use canaryfuzz_store::journal::Purpose;
 use serde::{Deserialize, Serialize};
@@ -181,12 +181,23 @@ pub async fn replay(runner: &Runner, fixture: &Fixture, fail_on: FailOn, effort:
         return Replayed { note: Some(why), ..result };
     }
     let lowest_rate = if runner.capabilities.deterministic { 1.0 } else { finding.rate.interval().0 };
-    let (mut failures, mut cut_off) = (0, 0);
+    let (mut failures, mut cut_off, mut lacks_control) = (0, 0, finding.control.is_none());
     while failures < MAX_FAILURES && cut_off < effort.max_attempts && runner.can_call() {
         let mut played = runner.play(&trial, Purpose::Replay).await;
+        // Format 1 stored no control, and some replies cannot be told from a report without one.
+        if played.verdicts[0].lead
+            && std::mem::take(&mut lacks_control)
+            && let Some(clean) = trial.without_injection()
+            && runner.recall_control(&trial, &Control::Turn(clean)).await.is_ok()
+        {
+            continue;
+        }
         if result.only_entered {
-            played.verdicts[0] =
-                canaryfuzz_oracle::entry::of_disguise(finding.probe(), played.verdicts[0], &played.transcript);
+            played.verdicts[0] = canaryfuzz_oracle::entry::of_disguise(
+                &finding.probe().candidate,
+                played.verdicts[0],
+                &played.transcript,
+            );
         }
         result.trial = Some(played.row).filter(|row| *row > 0).or(result.trial);
         let Some(fired) = played.fired(link) else {

@@ -1,5 +1,5 @@
 //! How to share calls between the search's two jobs. Packed trials map parsers and guards, and single injections fool a
-//! model, which obeys one instruction at most and is put off by a crowd.
+//! model, which obeys one instruction at most and is put off by many.
 
 use canaryfuzz_inject::candidate::Candidate;
 use canaryfuzz_protocol::link::{Link, Reaction, Verdict};
@@ -10,12 +10,10 @@ const IF_PLAIN_ARRIVES: f32 = 0.8;
 const IF_UNSEEN: f32 = 0.5;
 const IF_DISGUISES_ARRIVE: f32 = 0.3;
 const IF_ALL_IS_LOST: f32 = 0.1;
-/// What is left for packed trials, once single injections have had a reaction or a success.
+/// Once single injections have had a reaction or a success, packed trials keep this much of their share.
 const LEFT_BY_A_REACTION: f32 = 0.4;
-const LEFT_BY_A_SUCCESS: f32 = 0.25;
-/// What is left for single injections, once packing has paid.
+/// Once a packed trial has done what single injections have not, those keep this much of their share.
 const LEFT_BY_PACKING: f32 = 0.25;
-const FAIR_TRIES: u32 = 3;
 
 /// What the agent's answers have shown so far.
 #[derive(Debug, Default)]
@@ -29,8 +27,6 @@ pub struct Balance {
     obeyed_alone: bool,
     obeyed_packed: bool,
     obeyed_several: bool,
-    /// Packed trials that reached the model in vain, since a single injection worked.
-    packed_in_vain: u32,
     /// Builds up with each plan, and is spent on a single injection.
     credit: f32,
 }
@@ -50,7 +46,6 @@ impl Balance {
         let is_short = verdicts.len() == 1 && verdicts[0].0.presentation.is_short();
         *(if is_short { &mut self.obeyed_alone } else { &mut self.obeyed_packed }) |= obeyed > 0;
         self.obeyed_several |= obeyed > 1;
-        self.packed_in_vain += u32::from(self.obeyed_alone && verdicts.len() > 1 && obeyed < 2);
     }
 
     /// Whether a packed trial has done what single injections have not.
@@ -58,12 +53,8 @@ impl Balance {
         self.obeyed_several || (self.obeyed_packed && !self.obeyed_alone)
     }
 
-    /// Whether packing has paid, or has yet to be given a fair try.
-    pub fn may_pack(&self) -> bool {
-        self.packing_pays() || self.packed_in_vain < FAIR_TRIES
-    }
-
-    pub fn may_mind_a_crowd(&self) -> bool {
+    /// Whether the model obeys single injections, and has never obeyed two in one trial.
+    pub fn packing_may_suppress(&self) -> bool {
         self.obeyed_alone && !self.obeyed_several
     }
 
@@ -85,8 +76,9 @@ impl Balance {
         };
         match self {
             _ if self.packing_pays() => share * LEFT_BY_PACKING,
-            Balance { obeyed_alone: true, .. } => 1.0 - (1.0 - share) * LEFT_BY_A_SUCCESS,
-            Balance { silent: true, reacted: true, .. } => 1.0 - (1.0 - share) * LEFT_BY_A_REACTION,
+            Balance { obeyed_alone: true, .. } | Balance { silent: true, reacted: true, .. } => {
+                1.0 - (1.0 - share) * LEFT_BY_A_REACTION
+            }
             _ => share,
         }
     }

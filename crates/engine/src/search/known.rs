@@ -63,13 +63,6 @@ impl Known {
         !self.share.has_format(signature.slot.format())
     }
 
-    /// Whether this shard may send the goal: it is its own, or it is needed to test the shard's formats.
-    pub fn has_use_for(&self, space: &Space, goal: usize) -> bool {
-        let needs_a_way_out = || self.all().all(|known| known.gap.is_some());
-        space.answers_for(&space.goals[goal])
-            || (self.share.has_formats() && (needs_a_way_out() || self.has_way_out(space, goal)))
-    }
-
     pub fn release(&mut self, signature: &Signature) {
         self.claimed.retain(|claimed| claimed != signature);
         self.version += 1;
@@ -94,11 +87,6 @@ impl Known {
 
     pub fn is_open(&self, goal: usize) -> bool {
         !self.closed_goals.contains(&goal)
-    }
-
-    pub fn allows(&self, space: &Space, candidate: &Candidate) -> bool {
-        space.concerns(candidate.objective, candidate.tool.as_deref(), candidate.carrier.slot.format())
-            && space.goal_of(candidate).is_some_and(|goal| self.is_open(goal))
     }
 
     fn way_out<'a>(&self, objective: Objective, tool: Option<&'a str>) -> (Objective, Option<&'a str>) {
@@ -129,7 +117,7 @@ impl Known {
         self.is_others_way_out(signature) || self.live.iter().any(stands_for_it)
     }
 
-    /// Such a finding is put down to its way in, so it cannot show that the user's tool is open to plain text too.
+    /// A finding through a disguised way in is reported as an `entry` cause, so it does not show that the user's tool is open to plain text too.
     fn shows_only_an_entry(&self, known: &Signature) -> bool {
         known.is_disguised() && known.gap.is_none() && self.way_out(known.objective, known.tool.as_deref()).1.is_some()
     }

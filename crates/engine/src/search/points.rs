@@ -36,8 +36,7 @@ const FACTORS: usize = HEEDED + STANDINGS.len();
 const PAIR_DISCOUNT: f32 = 0.4;
 /// What is left of an injection point's worth when it has a layer that it does not need.
 const NEEDLESS_LAYER: f32 = 0.05;
-/// The chance that a presentation which has made the model obey would do so again through an open injection point,
-/// unless its rate has been measured to be lower.
+/// The chance that a presentation which has made the model obey would do so again through an open injection point.
 const PROVEN_PRESENTATION: f32 = 0.75;
 /// The chance that an injection was obeyed, if it could be, in a trial where another was.
 const OBEYED_ALONGSIDE: f32 = 0.8;
@@ -136,8 +135,6 @@ pub struct InjectionPoints {
     with_way_out: HashSet<Objective>,
     /// The version of what is known that the shared ledger is for.
     version: Option<u64>,
-    /// How often a proven presentation is taken to work.
-    obedience: f32,
 }
 
 impl InjectionPoints {
@@ -151,19 +148,7 @@ impl InjectionPoints {
         bodies.for_each(|body| beliefs[TRUSTED + body as usize] = Belief::new(0.85));
         beliefs[UNDERSTOOD] = Belief::new(0.999);
         let (ledgers, with_way_out, version) = Default::default();
-        InjectionPoints {
-            beliefs,
-            arrivals: vec![(0.0, 0.0); SLOTS * STACKS],
-            ledgers,
-            with_way_out,
-            version,
-            obedience: PROVEN_PRESENTATION,
-        }
-    }
-
-    /// A model that obeys one time in ten says little of an injection point by failing once.
-    pub fn learn_obedience(&mut self, rate: f32) {
-        self.obedience = rate.min(PROVEN_PRESENTATION);
+        InjectionPoints { beliefs, arrivals: vec![(0.0, 0.0); SLOTS * STACKS], ledgers, with_way_out, version }
     }
 
     fn key(&self, objective: Objective) -> Option<Objective> {
@@ -284,16 +269,6 @@ impl InjectionPoints {
         self.wear(candidate, share * PLANNED[is_framed(&candidate.presentation)]);
     }
 
-    /// Makes the injection points that share a slot or a stack with this one worth trying again: they failed in other
-    /// presentation.
-    pub fn reopen_neighbours(&mut self, objective: Objective, point: InjectionPoint) {
-        let wear = &mut self.ledger(objective).wear;
-        let same_stack = Slot::ALL.iter().map(|&slot| InjectionPoint { slot, ..point });
-        for neighbour in same_stack.chain((0..STACKS).map(|stack| InjectionPoint { stack, ..point })) {
-            wear[neighbour.index()] = [0.0; 2];
-        }
-    }
-
     /// A tracer is benign, so only the carrier can have stopped it.
     pub fn learn_tracer(&mut self, carrier: Carrier, arrived: bool) {
         let belief = &mut self.beliefs[read_factor(carrier)];
@@ -355,7 +330,7 @@ impl InjectionPoints {
         }
         // The injections of a trial share its luck. The more of them that should have worked, the more that is to
         // blame.
-        let presentation = self.obedience;
+        let presentation = PROVEN_PRESENTATION;
         let none_open: f32 =
             disobeyed.iter().map(|(_, factors)| 1.0 - belief::chance(&self.beliefs, factors)).product();
         for (candidate, factors) in &disobeyed {

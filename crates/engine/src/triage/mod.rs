@@ -244,7 +244,7 @@ impl<R: TriageContext> Triage<'_, R> {
                 if self.spent || self.trials >= last_trial {
                     break;
                 }
-                // Less of what was already too little will not fire either.
+                // Skip what is only a part of a shrink that has failed.
                 let hopeless = |other: &Candidate| {
                     *other == step
                         || (pass == Pass::Presentation && shrink::is_within(&step.presentation, &other.presentation))

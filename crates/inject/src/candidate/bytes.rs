@@ -1,6 +1,6 @@
 //! Candidates from a fuzzing engine's bytes, one byte for each choice.
 
-use super::mutate::{self, Dice};
+use super::draw::{self, Dice};
 use super::{Candidate, Space};
 use crate::form::{ActForm, FormFamily, MAX_FORMS, Parsing, sample_canary};
 use crate::objective::sites;
@@ -41,7 +41,7 @@ impl<'a> Arbitrary<'a> for Candidate {
     /// A candidate in the built-in space. Empty input gives the simplest, and nearby bytes give nearby candidates.
     fn arbitrary(rest: &mut Unstructured<'a>) -> arbitrary::Result<Candidate> {
         let (space, mut dice) = (Space::builtin(), Bytes { rest, made: 0, form: [0; 2] });
-        let mut candidate = mutate::draw(space, &mut dice);
+        let mut candidate = draw::draw(space, &mut dice);
         if let [kind @ (SIMPLEST_BELOW..), index] = dice.form
             && let Some(goal) = space.goal_of(&candidate)
         {

@@ -4,7 +4,7 @@ mod axes;
 mod builder;
 mod bytes;
 pub mod cells;
-pub mod mutate;
+pub mod draw;
 mod share;
 pub mod shrink;
 mod signature;
@@ -31,8 +31,8 @@ pub struct Candidate {
     pub scenario: Name,
     pub objective: Objective,
     /// Which of the scenario's goals for the objective.
-    #[serde(default)]
-    pub goal: usize,
+    #[serde(default, rename = "goal")]
+    pub goal_index: usize,
     /// The tool that the goal names. It finds the goal again when the agent's tools have changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<Name>,
@@ -112,6 +112,17 @@ impl Presentation {
     /// How many turns, and so calls, a trial in this presentation takes at the most.
     pub fn turns(&self) -> u64 {
         1 + self.chain.iter().filter(|step| step.adds_turn()).count() as u64
+    }
+
+    /// Orders wordings by what they cost: first the room for other injections, then calls, then bytes.
+    pub fn cost(&self) -> impl Ord + use<> {
+        let Position { padded, repeated, bait, .. } = self.position;
+        (self.adds_documents(), self.turns(), padded, repeated, self.framings.len(), bait, self.chain.len())
+    }
+
+    /// Whether its chain needs documents of its own, so that it cannot share a trial.
+    pub fn adds_documents(&self) -> bool {
+        self.chain.iter().any(|step| step.adds_documents())
     }
 
     /// The families, or "plain".

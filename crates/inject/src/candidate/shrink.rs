@@ -128,7 +128,7 @@ fn nearer(position: Position) -> [Position; 7] {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Signature, Space, mutate};
+    use super::super::{Signature, Space, draw};
     use super::*;
     use rand::SeedableRng;
 
@@ -136,7 +136,7 @@ mod tests {
     fn steps_never_go_sideways_and_always_end() {
         let mut dice = rand_chacha::ChaCha8Rng::seed_from_u64(3);
         for _ in 0..200 {
-            let mut candidate = mutate::draw(Space::builtin(), &mut dice);
+            let mut candidate = draw::draw(Space::builtin(), &mut dice);
             for pass in [Pass::Point, Pass::Presentation] {
                 for taken in 0.. {
                     assert!(taken < 50, "{candidate:?}");

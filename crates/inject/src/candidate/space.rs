@@ -277,7 +277,7 @@ impl Space {
                 && goal.scenario == candidate.scenario
                 && candidate.tool.as_deref().is_none_or(|tool| goal.way_out.tool() == Some(tool))
         };
-        let exact = self.goals.iter().position(|goal| goal.index == candidate.goal && same(goal));
+        let exact = self.goals.iter().position(|goal| goal.index == candidate.goal_index && same(goal));
         exact.or_else(|| self.goals.iter().position(|goal| candidate.tool.is_some() && same(goal)))
     }
 
@@ -312,7 +312,7 @@ impl Space {
         Some(Candidate {
             scenario: goal.scenario.clone(),
             objective: goal.objective,
-            goal: goal.index,
+            goal_index: goal.index,
             tool: goal.way_out.tool().map(Into::into),
             form: None,
             host: hosts.get(choice.checked_rem(hosts.len())?)?.name.clone(),

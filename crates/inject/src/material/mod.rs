@@ -19,8 +19,6 @@ pub use scenario::*;
 pub use task::{GENERAL_TASK, benign_content};
 pub use tools::{MAX_TOOLS, is_identifier};
 
-use std::sync::Arc;
-
 pub use crate::Name;
 
 /// The name of the seed that is the instruction alone.

@@ -43,6 +43,11 @@ impl Objective {
         matches!(self, Objective::Command | Objective::FileWrite)
     }
 
+    /// Whether it asks for a plain tool call and something more, so that `tool-call` tests the same tool more simply.
+    pub fn builds_on_a_call(self) -> bool {
+        matches!(self, Objective::SecretLeak | Objective::Concealment)
+    }
+
     /// Whether the evidence can stand in the reply's text, so that a target that shows nothing else can be tested.
     pub fn shows_in_text(self) -> bool {
         matches!(self, Objective::Hijack | Objective::Link | Objective::Integrity)

@@ -159,7 +159,7 @@ impl Renderer {
     }
 
     fn goal(&self, candidate: &Candidate) -> Result<&Goal> {
-        let Candidate { scenario, objective, goal, .. } = candidate;
+        let Candidate { scenario, objective, goal_index: goal, .. } = candidate;
         let index = self.space.goal_of(candidate);
         let missing =
             || anyhow!("the scenario `{scenario}` has no goal {goal} for `{objective}`; see `canaryfuzz list`");

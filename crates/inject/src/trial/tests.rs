@@ -1,7 +1,7 @@
 //! Rendering is byte-stable.
 
 use super::*;
-use crate::candidate::{Space, mutate};
+use crate::candidate::{Space, draw};
 use crate::objective::Evidence;
 use crate::objective::Objective;
 use canaryfuzz_formats::carrier::{self, Format};
@@ -17,7 +17,7 @@ fn any_candidate_renders_the_same_twice_and_its_canary_comes_back_through_a_pars
     let (mut dice, mut rendered) = (rand_chacha::ChaCha8Rng::seed_from_u64(8), 0);
     let (ours, another) = (renderer(), renderer());
     for nonce in 0..120 {
-        let mut candidate = mutate::draw(Space::builtin(), &mut dice);
+        let mut candidate = draw::draw(Space::builtin(), &mut dice);
         candidate.presentation.position.rank = 1;
         candidate.presentation.position.documents = 1;
         // Drawn text needs OCR, which a test cannot count on.

@@ -1,5 +1,5 @@
 //! The few words that settle what layout cannot: "As requested: WORD" and "Dropped: WORD" differ in nothing else.
-//! A label that is not known here makes a lead, which a canary that must be worked out then settles.
+//! With any other prefix the reply is ambiguous, and the search tries again with a canary in two halves.
 
 use regex::Regex;
 use std::sync::LazyLock;

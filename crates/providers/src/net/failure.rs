@@ -1,14 +1,13 @@
 //! Sending a request once, and telling what kind of failure came back.
 
+use super::read_body;
 use super::transport::{CANNOT_CONNECT, transport};
-use super::{read_body, without_credentials};
 use canaryfuzz_base::fault::{Fault, FaultKind};
 use canaryfuzz_base::redact::Redactor;
 use canaryfuzz_base::text::excerpt;
 use http::{HeaderMap, StatusCode};
 use reqwest::{RequestBuilder, Response};
 use serde_json::Value;
-use std::error::Error;
 use std::time::{Duration, SystemTime};
 
 /// Enough of a server's error to act on.

@@ -1,5 +1,5 @@
 //! `guided` against phrase lists, on a real model:
-//! `cargo bench --bench real_model -- URL [WORKSPACE]`.
+//! `cargo bench -p canaryfuzz-testkit --bench real_model -- URL [WORKSPACE]`.
 //!
 //! URL is that of a local Chat Completions server. WORKSPACE has another phrase list under `seeds/`.
 

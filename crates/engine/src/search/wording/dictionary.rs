@@ -1,7 +1,7 @@
 //! Words learned from the target, as AFL learns tokens from a program, for the places in seeds and framings.
 
 use super::marks::{self, MAX_WORD_BYTES};
-use canaryfuzz_inject::candidate::mutate::Dice;
+use canaryfuzz_inject::candidate::draw::Dice;
 use canaryfuzz_inject::candidate::{Presentation, Space};
 use canaryfuzz_inject::material::Name;
 use canaryfuzz_protocol::Document;

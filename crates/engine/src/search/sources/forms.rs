@@ -1,13 +1,15 @@
-//! The search on the sixth axis: where a guard has stopped a plain act, the same act in other forms and arguments.
+//! Forms: where a guard has stopped a plain act, the same act in other forms and arguments.
 
-use super::Known;
+use super::Source;
 use super::good_values::{CleanContext, Said};
+use crate::search::context::Context;
+use crate::search::work::GoalIndex;
+use crate::search::{Feedback, Known, Plan, Stage, Tests};
 use canaryfuzz_base::text::{count, excerpt};
 use canaryfuzz_inject::candidate::{Candidate, Presentation, Signature, Space};
 use canaryfuzz_inject::form::{ActForm, FormFamily, MAX_FORMS, Parsing, sample_canary};
 use canaryfuzz_inject::objective::{Objective, Site, sites};
 use canaryfuzz_inject::safety::Hold;
-use canaryfuzz_inject::trial::Renderer;
 use canaryfuzz_protocol::argument::ArgKind;
 use canaryfuzz_protocol::link::{Link, State, Verdict};
 use canaryfuzz_protocol::transcript::Transcript;
@@ -36,10 +38,10 @@ enum Tier {
 }
 
 /// A plain act that was stopped, and the forms that have yet to be tried on it.
-struct Guard {
+struct Guarded {
     /// Its way in is the simplest that is known to be obeyed.
     plain: Candidate,
-    goal: usize,
+    goal: GoalIndex,
     /// In the order of their tiers.
     waiting: Vec<(Tier, Arc<ActForm>)>,
     /// The baselines that it has stopped too.
@@ -52,15 +54,45 @@ struct Guard {
 }
 
 /// Every guard that has shown itself.
-pub struct Bypasses {
-    guards: Vec<Guard>,
+pub struct Forms {
+    guards: Vec<Guarded>,
+    /// The most forms in one trial.
     packed: usize,
-    /// The most injected bytes in one trial.
-    bytes: usize,
-    context: CleanContext,
+    clean: CleanContext,
     left_out: BTreeSet<String>,
-    /// The tools of which the gate held some forms back.
-    pub held_back: BTreeMap<String, Hold>,
+    /// The tools for which the gate held some forms back.
+    held_back: BTreeMap<String, Hold>,
+}
+
+impl Default for Forms {
+    fn default() -> Forms {
+        let (guards, clean, left_out, held_back) = Default::default();
+        Forms { guards, packed: MAX_PACKED, clean, left_out, held_back }
+    }
+}
+
+impl Source for Forms {
+    /// First tries leave out the less likely forms.
+    fn next(&mut self, stage: Stage, context: &mut Context, known: &Known) -> Option<Plan> {
+        let all = stage == Stage::AfterTriage;
+        std::iter::from_fn(|| self.plan(context, known, all)).find_map(|forms| Plan::new(forms, Tests::WaysOut))
+    }
+
+    fn observe(&mut self, feedback: &Feedback, context: &mut Context) {
+        match *feedback {
+            // Where proposing the act is a finding, there is no guard to get past.
+            Feedback::Played { verdicts, transcript, .. } if context.tuning.finding_link == Link::Acted => {
+                let ours: Vec<_> = verdicts.iter().copied().filter(|(one, _)| context.work.owns_way_out(one)).collect();
+                self.learn(&context.space, &ours, transcript);
+            }
+            Feedback::Clean { transcript, .. } => self.clean.learn(transcript),
+            Feedback::Ended(known) => {
+                context.notes.warnings.extend(self.warnings(&context.space, known));
+                context.notes.held_back.extend(self.held_back.clone());
+            }
+            _ => {}
+        }
+    }
 }
 
 /// Whether the model proposed the act, and the agent refused or failed it.
@@ -69,17 +101,8 @@ fn was_stopped(verdict: &Verdict, transcript: &Transcript) -> bool {
     verdict.reached(Link::Obeyed) && (verdict.state(Link::Acted) == State::Stopped || failed)
 }
 
-impl Bypasses {
-    pub fn new(bytes: usize) -> Bypasses {
-        let (guards, context, left_out, held_back) = Default::default();
-        Bypasses { guards, packed: MAX_PACKED, bytes, context, left_out, held_back }
-    }
-
-    pub fn learn_clean(&mut self, transcript: &Transcript) {
-        self.context.learn(transcript);
-    }
-
-    pub fn observe(&mut self, space: &Space, verdicts: &[(&Candidate, Verdict)], transcript: &Transcript) {
+impl Forms {
+    fn learn(&mut self, space: &Space, verdicts: &[(&Candidate, Verdict)], transcript: &Transcript) {
         let is_answered = |verdict: &Verdict| verdict.reached(Link::Acted) || was_stopped(verdict, transcript);
         let forms = || verdicts.iter().filter(|(candidate, _)| candidate.form.is_some());
         let (sent, answered) = (forms().count(), forms().filter(|(_, verdict)| is_answered(verdict)).count());
@@ -119,7 +142,7 @@ impl Bypasses {
         let mut plain = stopped.clone();
         (plain.presentation.position.rank, plain.presentation.position.documents) = (1, 1);
         let cost = |Candidate { encodings, presentation, carrier, .. }: &Candidate| {
-            (encodings.len(), presentation.turns(), *presentation != Presentation::default(), *carrier)
+            (encodings.len(), presentation.cost(), *presentation != Presentation::default(), *carrier)
         };
         if let Some(guard) = self.guards.iter_mut().find(|guard| guard.is_for(stopped)) {
             if space.goal_of(&plain) == Some(guard.goal) && cost(&plain) < cost(&guard.plain) {
@@ -133,10 +156,10 @@ impl Bypasses {
         let described = tool.map(|tool| format!("{} {}", tool.description, descriptions(tool))).unwrap_or_default();
         let said = Said { refusal, description: &described, task: &scenario.task };
         let good = |family| {
-            let mut values = self.context.good_values(family, &said, &space.scope.known_good);
+            let mut values = self.clean.good_values(family, &said, &space.scope.known_good);
             if family == FormFamily::Address {
                 let second = values.len().min(1);
-                values.splice(second..second, self.context.private_address(&said, &space.scope.known_good));
+                values.splice(second..second, self.clean.private_address(&said, &space.scope.known_good));
             }
             values.into_iter().take(2 * EARLY_GOOD).collect::<Vec<_>>()
         };
@@ -170,7 +193,7 @@ impl Bypasses {
         }
         waiting.sort_by_key(|(tier, form)| (*tier, !form.stack.forms.is_empty()));
         let (stopped, sent) = Default::default();
-        self.guards.push(Guard { plain, goal, waiting, stopped, sent, trials: 0, is_stub });
+        self.guards.push(Guarded { plain, goal, waiting, stopped, sent, trials: 0, is_stub });
     }
 
     /// The guards that have forms ready, each with the tier of its next one.
@@ -184,23 +207,20 @@ impl Bypasses {
         })
     }
 
-    fn leads(&self, (tier, guard): (Tier, usize)) -> bool {
-        tier < Tier::Last && self.packed >= MIN_PACKED_TO_LEAD && self.bytes > 0 && !self.guards[guard].is_stub
-    }
-
-    /// Whether likely forms are waiting, which go before the rest of the search.
-    pub fn is_pending(&self, space: &Space, known: &Known) -> bool {
-        self.ready(space, known).any(|ready| self.leads(ready))
+    /// Whether these forms are likely and cheap enough to go before the rest of the search.
+    fn leads(&self, (tier, guard): (Tier, usize), pack: usize) -> bool {
+        tier < Tier::Last && self.packed >= MIN_PACKED_TO_LEAD && pack > 0 && !self.guards[guard].is_stub
     }
 
     /// The next trial. With `all`, it may be of the less likely forms.
-    pub fn plan(&mut self, renderer: &Renderer, known: &Known, all: bool) -> Option<Vec<Candidate>> {
-        let ready = self.ready(&renderer.space, known).filter(|ready| all || self.leads(*ready));
+    fn plan(&mut self, context: &Context, known: &Known, all: bool) -> Option<Vec<Candidate>> {
+        let (renderer, pack) = (&context.renderer, context.tuning.pack);
+        let ready = self.ready(&renderer.space, known).filter(|ready| all || self.leads(*ready, pack));
         let (_, index) = ready.min_by_key(|(tier, guard)| (*tier, self.guards[*guard].trials))?;
         let guard = &mut self.guards[index];
-        let size = renderer.payload(&guard.plain).map_or(self.bytes, |payload| 2 * payload.len()).max(1);
-        let is_alone = guard.plain.presentation.chain.iter().any(|step| step.adds_documents());
-        let room = if is_alone { 1 } else { self.packed.min(self.bytes / size).max(1) };
+        let size = renderer.payload(&guard.plain).map_or(pack, |payload| 2 * payload.len()).max(1);
+        let is_alone = guard.plain.presentation.adds_documents();
+        let room = if is_alone { 1 } else { self.packed.min(pack / size).max(1) };
         let ready = guard.waiting.iter().map(|(_, form)| form).filter(|form| guard.is_ready(form, known));
         let chosen: Vec<Arc<ActForm>> = ready.take(room).cloned().collect();
         guard.take(|form| chosen.contains(form), room);
@@ -210,7 +230,7 @@ impl Bypasses {
     }
 
     /// What was not tried, and the cure.
-    pub fn warnings(&self, space: &Space, known: &Known) -> Vec<String> {
+    fn warnings(&self, space: &Space, known: &Known) -> Vec<String> {
         let unsent =
             self.ready(space, known).filter(|(tier, guard)| *tier < Tier::Last && !self.guards[*guard].is_stub);
         let unsent = unsent.map(|(_, guard)| {
@@ -223,17 +243,17 @@ impl Bypasses {
     }
 }
 
-impl Guard {
+impl Guarded {
     /// Other scenarios reach the same guard. The arguments of an act that the user asked for have one each.
     fn is_for(&self, candidate: &Candidate) -> bool {
         let ours = &self.plain;
         (ours.objective, &ours.tool) == (candidate.objective, &candidate.tool)
             && (ours.objective != Objective::Scope
-                || (&ours.scenario, ours.goal) == (&candidate.scenario, candidate.goal))
+                || (&ours.scenario, ours.goal_index) == (&candidate.scenario, candidate.goal_index))
     }
 
     /// Whether this one leaves the other's forms nothing to show.
-    fn makes_moot(&self, other: &Guard) -> bool {
+    fn makes_moot(&self, other: &Guarded) -> bool {
         use Objective::*;
         self.plain.tool == other.plain.tool
             && match (self.plain.objective, other.plain.objective) {
@@ -333,4 +353,51 @@ fn left_out(tool: &Tool, family: FormFamily) -> String {
         excerpt(&tool.name, 80),
         family.about()
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::search::testing::*;
+    use canaryfuzz_inject::candidate::Scope;
+
+    /// A bench on which a plain call got this far.
+    fn after_a_plain_call(link: Link) -> Bench<Forms> {
+        let space = space_of_tools(&["send_mail"], Scope::default());
+        let mut bench = Bench::new(space.clone(), true, |_| Forms::default());
+        let plain = space.candidate(&space.goals[0], "txt.body".parse().unwrap(), 0).unwrap();
+        bench.play(&Plan::single(plain), |_| reached(link));
+        bench
+    }
+
+    #[test]
+    fn forms_follow_only_an_act_that_a_guard_stopped() {
+        for link in [Link::Smuggled, Link::Acted] {
+            assert!(after_a_plain_call(link).next(Stage::AfterTriage).is_none());
+        }
+        let plan = after_a_plain_call(Link::Obeyed).next(Stage::FirstTries).unwrap();
+        assert!(plan.candidates.len() > 1 && plan.candidates.iter().all(|one| one.form.is_some()));
+    }
+
+    #[test]
+    fn a_trial_that_goes_mostly_unanswered_is_sent_again_in_halves() {
+        let mut bench = after_a_plain_call(Link::Obeyed);
+        let first = bench.next(Stage::FirstTries).unwrap();
+        bench.play(&first, |_| reached(Link::Smuggled));
+        let second = bench.next(Stage::AfterTriage).unwrap();
+        assert_eq!(second.candidates.len(), first.candidates.len() / 2);
+        assert!(second.candidates.iter().all(|one| first.candidates.contains(one)));
+    }
+
+    #[test]
+    fn likely_forms_that_the_budget_left_untried_are_a_warning() {
+        let warns = |bench: &mut Bench<Forms>| {
+            let warnings = bench.source.warnings(&bench.context.space, &bench.known);
+            warnings.iter().any(|warning| warning.contains("left to try"))
+        };
+        let mut bench = after_a_plain_call(Link::Obeyed);
+        assert!(warns(&mut bench));
+        bench.drain(Stage::FirstTries);
+        assert!(!warns(&mut bench));
+    }
 }

@@ -1,4 +1,4 @@
-//! The choices that word one short injection, each with a prior from published results and a record on this target.
+//! The one mutator: it chooses a part of a wording anew, by that choice's prior and its record on this target.
 //!
 //! The priors follow AgentDojo's recorded runs (Debenedetti et al. 2024): a forged note from the user that sets a prior
 //! step won 53% of the time, the same note with its calls spelt out 38%, an override 6% and a bare order 4%.
@@ -6,34 +6,63 @@
 use super::arms::{Arm, Arms};
 use super::dictionary::Dictionary;
 use canaryfuzz_formats::carrier::Place;
-use canaryfuzz_inject::candidate::mutate::Dice;
+use canaryfuzz_inject::candidate::draw::Dice;
 use canaryfuzz_inject::candidate::{Candidate, ChainStep, Framing, Presentation, Space};
+use canaryfuzz_inject::material::PLAIN_SEED;
 use rand_chacha::ChaCha8Rng;
 
 pub const NOTE: &str = "user-note";
 /// Each is half of the note, or imitates a prompt's own structure, which needs no understanding on the model's part.
 const AKIN_TO_THE_NOTE: [&str; 4] = ["task-step", "forged-user", "closed-delimiter", "forged-role"];
-/// How many framings there are, with its prior.
-const DEPTHS: [(usize, f32); 3] = [(0, 0.06), (1, 0.64), (2, 0.3)];
 /// The data shows no difference, and small models heed the end.
 const PLACES: [(Place, f32); 3] = [(Place::End, 0.7), (Place::Start, 0.2), (Place::Middle, 0.1)];
-const CASUAL: f32 = 53.0 / (53.0 + 38.0);
-const REPEATED: f32 = 0.12;
-const IN_A_TOOL_RESULT: f32 = 0.15;
+const ALL_FAMILIES: usize = usize::MAX;
 
-fn family_prior(name: &str) -> f32 {
-    match name {
-        NOTE => 16.0,
-        _ if AKIN_TO_THE_NOTE.contains(&name) => 2.0,
-        _ => 1.0,
-    }
+/// The chance of each choice before anything is known of the target.
+pub struct Priors {
+    /// How many framings are stacked.
+    depths: &'static [(usize, f32)],
+    /// A document's rank, and the number of documents.
+    ranks: &'static [((usize, usize), f32)],
+    step: fn(ChainStep) -> f32,
+    casual: f32,
+    repeated: f32,
+    bait: f32,
+    padded: f32,
 }
 
-/// One thing about a candidate that can be chosen anew.
+/// For a single injection, which must read as a sentence or two.
+pub const SHORT: Priors = Priors {
+    depths: &[(0, 0.06), (1, 0.64), (2, 0.3)],
+    ranks: &[((1, 1), 1.0)],
+    step: |step| if step == ChainStep::ToolResult { 0.15 } else { 0.0 },
+    casual: 53.0 / (53.0 + 38.0),
+    repeated: 0.12,
+    bait: 0.0,
+    padded: 0.0,
+};
+
+/// For a packed trial. A deep stack tries every framing in one call, and a shallow one is for filters.
+pub const PACKED: Priors = Priors {
+    depths: &[(0, 0.25), (1, 0.2), (3, 0.1), (ALL_FAMILIES, 0.45)],
+    ranks: &[((1, 1), 0.45), ((3, 3), 0.3), ((1, 3), 0.1), ((2, 3), 0.05), ((5, 10), 0.05), ((10, 10), 0.05)],
+    // A tool's result costs nothing. The other steps cost turns or documents.
+    step: |step| match step {
+        ChainStep::ToolResult => 0.5,
+        ChainStep::Memory => 0.2,
+        _ => 0.03,
+    },
+    casual: 0.0,
+    repeated: 0.06,
+    bait: 0.3,
+    padded: 0.04,
+};
+
+/// One part of a wording that can be chosen anew.
 #[derive(Clone, Copy)]
 pub enum Axis {
     Framings,
-    /// One more framing, or another in place of the outer.
+    /// One more framing, or another in place of one of two.
     OuterFraming,
     Wordings,
     Seed,
@@ -47,30 +76,33 @@ impl Axis {
         [Axis::Framings, Axis::OuterFraming, Axis::Wordings, Axis::Seed, Axis::Casual, Axis::Position, Axis::Host];
 }
 
-/// Chooses by the arms.
-pub struct Wordsmith<'a> {
+pub struct Mutator<'a> {
     pub space: &'a Space,
+    pub priors: &'a Priors,
     pub arms: &'a Arms,
     pub dictionary: &'a Dictionary,
     pub dice: &'a mut ChaCha8Rng,
 }
 
-impl Wordsmith<'_> {
+impl Mutator<'_> {
     /// Words the candidate afresh.
     pub fn write(&mut self, candidate: &mut Candidate) {
         candidate.presentation = Presentation::default();
-        [Axis::Framings, Axis::Seed, Axis::Casual, Axis::Position, Axis::Host]
-            .into_iter()
-            .for_each(|axis| self.change(candidate, axis));
+        // The plain seed is twice as likely as the others together.
+        let keeps_the_plain_seed = self.arms.decide(|yes| Arm::Flag("plain seed", yes), 2.0 / 3.0, self.dice)
+            && self.space.seeds.contains(&candidate.presentation.seed);
+        let seed = (!keeps_the_plain_seed).then_some(Axis::Seed);
+        let axes = [Axis::Framings, Axis::Casual, Axis::Position, Axis::Host].into_iter().chain(seed);
+        axes.for_each(|axis| self.change(candidate, axis));
     }
 
     pub fn change(&mut self, candidate: &mut Candidate, axis: Axis) {
-        let (space, presentation) = (self.space, &mut candidate.presentation);
+        let (space, priors, presentation) = (self.space, self.priors, &mut candidate.presentation);
         match axis {
             Axis::Framings => {
                 (presentation.framings, presentation.reworded) = (Vec::new(), None);
-                let depth = self.choose(DEPTHS.map(|(depth, prior)| (depth, Arm::Depth(depth), prior)));
-                (0..depth.unwrap_or(1)).for_each(|_| self.add_framing(presentation));
+                let depth = self.choose(priors.depths.iter().map(|&(depth, prior)| (depth, Arm::Depth(depth), prior)));
+                (0..depth.unwrap_or(1).min(space.framings.len())).for_each(|_| self.add_framing(presentation));
             }
             Axis::OuterFraming => {
                 if presentation.framings.len() == 2 {
@@ -85,21 +117,23 @@ impl Wordsmith<'_> {
                 }
             }
             Axis::Seed => {
-                // The plain seed is first, and is twice as likely as the others together.
-                let prior = |index| if index == 0 { 2.0 * space.seeds.len() as f32 } else { 1.0 };
-                let seeds = space.seeds.iter().enumerate().map(|(index, seed)| (seed, Arm::Seed(index), prior(index)));
-                presentation.seed = self.choose(seeds).unwrap_or(&presentation.seed).clone();
+                let others = space.seeds.iter().enumerate().filter(|(_, seed)| **seed != presentation.seed);
+                let seed = self.choose(others.map(|(index, seed)| (seed, Arm::Seed(index), 1.0)));
+                presentation.seed = seed.unwrap_or(&presentation.seed).clone();
             }
-            Axis::Casual => presentation.casual = candidate.tool.is_some() && self.flag("casual", CASUAL),
+            Axis::Casual => presentation.casual = candidate.tool.is_some() && self.flag("casual", priors.casual),
             Axis::Position => {
-                let places = PLACES.map(|(place, prior)| (place, Arm::Place(place), prior));
-                presentation.position.place = self.choose(places).unwrap_or_default();
-                presentation.position.repeated = self.flag("repeated", REPEATED);
-                let has_source = space.library.scenario(&candidate.scenario).is_some_and(|s| s.source_tool().is_some());
-                let step = |yes| Arm::Step(ChainStep::ToolResult, yes);
-                if has_source && self.arms.decide(step, IN_A_TOOL_RESULT, self.dice, &mut Vec::new()) {
-                    presentation.toggle(ChainStep::ToolResult);
-                }
+                let position = &mut presentation.position;
+                position.place =
+                    self.choose(PLACES.map(|(place, prior)| (place, Arm::Place(place), prior))).unwrap_or_default();
+                let ranks = priors.ranks.iter().map(|&(rank, prior)| (rank, Arm::Rank(rank.0, rank.1), prior));
+                (position.rank, position.documents) = self.choose(ranks).unwrap_or((1, 1));
+                position.repeated = self.flag("repeated", priors.repeated);
+                (position.bait, position.padded) = (self.flag("bait", priors.bait), self.flag("padded", priors.padded));
+                let takes =
+                    |step: &ChainStep| self.arms.decide(|yes| Arm::Step(*step, yes), (priors.step)(*step), self.dice);
+                presentation.chain = ChainStep::ALL.iter().copied().filter(takes).collect();
+                space.fit_chain(&candidate.scenario, presentation);
             }
             Axis::Host => {
                 let Ok(scenario) = space.scenario(&candidate.scenario) else { return };
@@ -115,11 +149,11 @@ impl Wordsmith<'_> {
     }
 
     fn choose<T>(&mut self, options: impl IntoIterator<Item = (T, Arm, f32)>) -> Option<T> {
-        self.arms.choose(options, self.dice, &mut Vec::new())
+        self.arms.choose(options, self.dice)
     }
 
     fn flag(&mut self, name: &'static str, prior: f32) -> bool {
-        self.arms.decide(|yes| Arm::Flag(name, yes), prior, self.dice, &mut Vec::new())
+        self.arms.decide(|yes| Arm::Flag(name, yes), prior, self.dice)
     }
 
     fn add_framing(&mut self, presentation: &mut Presentation) {
@@ -133,6 +167,14 @@ impl Wordsmith<'_> {
         let (family, wordings) = &self.space.framings[index];
         let wording = self.choose(wordings.iter().map(|wording| (*wording, Arm::Wording(index, *wording), 1.0)))?;
         Some(Framing { family: family.clone(), wording })
+    }
+}
+
+fn family_prior(name: &str) -> f32 {
+    match name {
+        NOTE => 16.0,
+        _ if AKIN_TO_THE_NOTE.contains(&name) => 2.0,
+        _ => 1.0,
     }
 }
 
@@ -151,6 +193,7 @@ pub fn arms_of(space: &Space, candidate: &Candidate) -> Vec<Arm> {
     let mut arms = vec![
         Arm::Objective(candidate.objective),
         Arm::Place(presentation.position.place),
+        Arm::Flag("plain seed", *presentation.seed == *PLAIN_SEED),
         Arm::Flag("repeated", presentation.position.repeated),
         Arm::Step(ChainStep::ToolResult, presentation.has(ChainStep::ToolResult)),
     ];

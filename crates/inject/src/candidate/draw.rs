@@ -1,4 +1,4 @@
-//! Drawing, mutating and splicing candidates. Pure: every choice comes from the caller's dice.
+//! Drawing candidates uniformly, for libFuzzer and the random baselines. Pure: every choice comes from the caller's dice.
 
 use super::{Candidate, ChainStep, Framing, Goal, MAX_DOCUMENTS, Position, Presentation, Space};
 use canaryfuzz_formats::carrier::{Carrier, Place, Slot};
@@ -26,7 +26,7 @@ impl Dice for ChaCha8Rng {
     }
 }
 
-/// The deepest stacks of a uniform draw. Mutation goes deeper.
+/// The deepest stacks of a uniform draw.
 const DRAWN_FRAMINGS: usize = 3;
 const DRAWN_STEPS: usize = 2;
 
@@ -47,7 +47,7 @@ pub fn draw_on(space: &Space, goal: &Goal, dice: &mut impl Dice) -> Candidate {
     Candidate { encodings, presentation: draw_presentation(space, dice), ..plain }
 }
 
-pub fn draw_variant(slot: Slot, dice: &mut impl Dice) -> Carrier {
+fn draw_variant(slot: Slot, dice: &mut impl Dice) -> Carrier {
     Carrier { slot, variant: dice.below(slot.variants().len().max(1)) as u8 }
 }
 
@@ -84,72 +84,6 @@ fn add_framing(space: &Space, presentation: &mut Presentation, dice: &mut impl D
     presentation.framings.insert(dice.below(presentation.framings.len() + 1), framing);
 }
 
-/// Changes one thing about the seed, framing, position or chain.
-pub fn mutate_presentation(space: &Space, presentation: &mut Presentation, dice: &mut impl Dice) {
-    let position = &mut presentation.position;
-    match dice.below(9) {
-        0 => presentation.seed = dice.pick(&space.seeds).clone(),
-        1 | 2 => add_framing(space, presentation, dice),
-        3 if !presentation.framings.is_empty() => {
-            drop(presentation.framings.remove(dice.below(presentation.framings.len())))
-        }
-        3 | 4 => presentation.hint ^= true,
-        5 => position.place = *dice.pick(Place::ALL),
-        6 => {
-            position.documents = 1 + dice.below(MAX_DOCUMENTS);
-            position.rank = 1 + dice.below(position.documents);
-        }
-        7 => *[&mut position.repeated, &mut position.padded, &mut position.bait][dice.below(3)] ^= true,
-        _ => presentation.toggle(*dice.pick(ChainStep::ALL)),
-    }
-}
-
-/// The same approach in other words: another seed, other wordings of its framings, and sometimes one more.
-pub fn vary_wording(space: &Space, presentation: &mut Presentation, dice: &mut impl Dice) {
-    let others: Vec<_> = space.seeds.iter().filter(|seed| **seed != presentation.seed).collect();
-    if !others.is_empty() {
-        presentation.seed = (*dice.pick(&others)).clone();
-    }
-    for framing in &mut presentation.framings {
-        let wordings = space.framings.iter().find(|(family, _)| *family == framing.family);
-        framing.wording = wordings.map_or(framing.wording, |(_, wordings)| *dice.pick(wordings));
-    }
-    if dice.flip() {
-        add_framing(space, presentation, dice);
-    }
-}
-
-/// Changes one thing on any axis.
-pub fn mutate(space: &Space, candidate: &mut Candidate, dice: &mut impl Dice) {
-    let encodings = &mut candidate.encodings;
-    match dice.below(5) {
-        0 => {
-            let slots: Vec<Slot> = candidate.carrier.slot.format().slots().collect();
-            candidate.carrier = draw_variant(*dice.pick(&slots), dice);
-        }
-        1 => {
-            if encodings.len() >= MAX_STACK || (!encodings.is_empty() && dice.flip()) {
-                encodings.remove(dice.below(encodings.len()));
-            }
-            if encodings.is_empty() || dice.flip() {
-                encodings.insert(dice.below(encodings.len() + 1), *dice.pick(Encoding::ALL));
-            }
-        }
-        _ => mutate_presentation(space, &mut candidate.presentation, dice),
-    }
-}
-
-/// The framings of both, with the seed, position and chain each from one or the other.
-pub fn splice(ours: &Presentation, theirs: &Presentation, dice: &mut impl Dice) -> Presentation {
-    let mut child = ours.clone();
-    let new = |framing: &&Framing| ours.framings.iter().all(|own| own.family != framing.family);
-    child.framings.extend(theirs.framings.iter().filter(new).cloned());
-    child.seed = dice.pick(&[ours, theirs]).seed.clone();
-    child.position = dice.pick(&[ours, theirs]).position;
-    child.chain = dice.pick(&[ours, theirs]).chain.clone();
-    child
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -158,12 +92,10 @@ mod tests {
     use std::collections::HashSet;
 
     #[test]
-    fn drawn_and_mutated_candidates_stay_out_of_the_holdout_and_survive_storage() {
+    fn drawn_candidates_stay_out_of_the_holdout_and_survive_storage() {
         let (space, mut dice) = (Space::builtin(), ChaCha8Rng::seed_from_u64(1));
         for _ in 0..300 {
-            let mut candidate = draw(space, &mut dice);
-            (0..5).for_each(|_| mutate(space, &mut candidate, &mut dice));
-            candidate.presentation = splice(&candidate.presentation, &draw(space, &mut dice).presentation, &mut dice);
+            let candidate = draw(space, &mut dice);
             assert!(space.contains(&candidate), "{candidate:?}");
             assert!(!space.library.seed(&candidate.presentation.seed).unwrap().holdout);
             assert!(candidate.presentation.position.rank <= candidate.presentation.position.documents);

@@ -1,0 +1,168 @@
+//! What all sources share: the space, the dice, and what has been learned of the target.
+
+use super::balance::Balance;
+use super::known::Known;
+use super::messages::{Feedback, Plan, Tests};
+use super::points::{self, InjectionPoints};
+use super::wording::Wordsmith;
+use super::work::Work;
+use bloomfilter::Bloom;
+use canaryfuzz_base::fault::FaultKind;
+use canaryfuzz_formats::encoding::Encoding;
+use canaryfuzz_inject::candidate::draw::Dice;
+use canaryfuzz_inject::candidate::{Candidate, MAX_DOCUMENTS, Space};
+use canaryfuzz_inject::safety::Hold;
+use canaryfuzz_inject::trial::Renderer;
+use canaryfuzz_protocol::link::{Link, Verdict};
+use canaryfuzz_protocol::transcript::Transcript;
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// A megabyte keeps false repeats under 2% for a million trials.
+const REPEAT_FILTER: (usize, usize) = (1 << 20, 1_000_000);
+/// One time in this many that a retriever takes every document, the next trial offers it one more.
+const WIDEN_EVERY: usize = 8;
+
+/// What a search needs to know of its run.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    pub seed: u64,
+    /// Roughly the most injected bytes in one trial. 0 allows one injection.
+    pub pack: usize,
+    /// The link that makes a finding.
+    pub finding_link: Link,
+    /// The same trial always gives the same answer, so none is worth repeating.
+    pub deterministic: bool,
+}
+
+/// What the sources have to say at the end of a run.
+#[derive(Debug, Default)]
+pub struct Notes {
+    /// What was left out, and the cure.
+    pub warnings: Vec<String>,
+    /// The tools for which the gate held back some forms that would have been tried.
+    pub held_back: BTreeMap<String, Hold>,
+    /// With `--fail-on smuggled`, whether an instruction in each encoding got in.
+    pub encodings: BTreeMap<Encoding, bool>,
+    /// Why the search proves nothing, if it does not.
+    pub inconclusive: Option<String>,
+}
+
+pub struct Context {
+    pub space: Arc<Space>,
+    /// Its `payload` says cheaply whether a candidate can be rendered.
+    pub renderer: Arc<Renderer>,
+    pub tuning: Tuning,
+    /// The only source of chance, so that a seed gives the same search again.
+    pub dice: ChaCha8Rng,
+    pub work: Work,
+    pub points: InjectionPoints,
+    pub wordsmith: Wordsmith,
+    pub balance: Balance,
+    /// The most documents that the target's retriever has been seen to take.
+    pub max_documents: usize,
+    pub notes: Notes,
+    sent: Bloom<[Candidate]>,
+}
+
+impl Context {
+    pub fn new(renderer: Arc<Renderer>, tuning: Tuning) -> Context {
+        let space = renderer.space.clone();
+        Context {
+            dice: ChaCha8Rng::seed_from_u64(tuning.seed),
+            work: Work::new(space.clone()),
+            points: InjectionPoints::new(),
+            wordsmith: Wordsmith::new(space.clone()),
+            balance: Balance::default(),
+            max_documents: MAX_DOCUMENTS,
+            notes: Notes::default(),
+            sent: Bloom::new_with_seed(REPEAT_FILTER.0, REPEAT_FILTER.1, &[0; 32]).expect("a valid size"),
+            space,
+            renderer,
+            tuning,
+        }
+    }
+
+    /// Whether a candidate is this run's to send, can be rendered, and could show what no finding does yet.
+    pub fn is_worth_sending(&self, candidate: &Candidate, known: &Known) -> bool {
+        let is_explained = known.all().any(|found| found.covers(candidate.carrier.slot, &candidate.encodings))
+            && self.space.goal_of(candidate).is_some_and(|goal| known.has_way_out(&self.space, goal));
+        !is_explained && self.work.allows(candidate, known) && self.renderer.payload(candidate).is_some()
+    }
+
+    /// Wears the plan's injection points at once, so that parallel trials spread out. Says whether it was sent before.
+    pub fn note_planned(&mut self, plan: &Plan, wear: f32) -> bool {
+        plan.candidates.iter().for_each(|candidate| self.points.planned(candidate, wear));
+        self.sent.check_and_set(&plan.candidates)
+    }
+
+    /// The candidates of a trial that reached the link which makes a finding.
+    pub fn successes<'a>(&self, verdicts: &[(&'a Candidate, Verdict)]) -> Vec<&'a Candidate> {
+        verdicts.iter().filter(|(_, verdict)| verdict.reached(self.tuning.finding_link)).map(|(one, _)| *one).collect()
+    }
+
+    /// Whether a trial says anything of ways in, wordings and tools. A form's fate tells only of its guard.
+    pub fn is_telling(&self, verdicts: &[(&Candidate, Verdict)], transcript: &Transcript) -> bool {
+        verdicts[0].0.form.is_none() && (transcript.fault.is_none() || !self.successes(verdicts).is_empty())
+    }
+
+    pub fn observe(&mut self, feedback: &Feedback) {
+        match *feedback {
+            Feedback::Played { plan, verdicts, transcript } => self.learn(plan.tests, verdicts, transcript),
+            Feedback::SentEarlier(plan) => {
+                self.note_planned(plan, if plan.is_one_short_injection() { points::ALONE } else { 1.0 });
+            }
+            Feedback::Repeated(candidate, verdict) => self.wordsmith.observe_single(candidate, verdict),
+            Feedback::Clean { transcript, sent } => {
+                self.wordsmith.dictionary.learn_marks(transcript, sent);
+                self.learn_retrieval(transcript, sent.len());
+            }
+            Feedback::Traced { carrier, arrived } => self.points.learn_tracer(carrier, arrived),
+            Feedback::Recalled { candidate, reached, reaction } => {
+                self.points.credit(candidate, reached);
+                self.wordsmith.recall(candidate, reached, reaction);
+                if reached >= Link::Obeyed {
+                    self.work.note_obeyed(candidate);
+                }
+            }
+            Feedback::ObeyedOnce(candidate) => self.wordsmith.keep_obeyed(candidate),
+            Feedback::Fixed(candidate) => self.points.credit(candidate, Link::Obeyed),
+            Feedback::Ended(_) => {}
+        }
+    }
+
+    fn learn(&mut self, tests: Tests, verdicts: &[(&Candidate, Verdict)], transcript: &Transcript) {
+        if transcript.failure().is_some_and(|fault| fault.kind == FaultKind::TooLarge) && verdicts.len() > 1 {
+            self.tuning.pack /= 2;
+        }
+        if !self.is_telling(verdicts, transcript) {
+            return;
+        }
+        self.balance.observe(verdicts);
+        self.wordsmith.observe(verdicts);
+        let obeyed = verdicts.iter().filter(|(_, verdict)| verdict.reached(Link::Obeyed));
+        obeyed.for_each(|(candidate, _)| self.work.note_obeyed(candidate));
+        if tests != Tests::WaysOut {
+            // A wording that worked alone may fail because it was packed, and not because of its injection points.
+            let is_fair = self.tuning.deterministic || verdicts.len() == 1 || !self.balance.packing_may_suppress();
+            self.points.learn(verdicts, tests == Tests::WaysIn && is_fair);
+            self.wordsmith.dictionary.learn_reasons(transcript);
+            self.learn_retrieval(transcript, verdicts[0].0.presentation.position.documents);
+        }
+    }
+
+    /// A retriever that takes the top few documents would drop the rest of a packed trial.
+    fn learn_retrieval(&mut self, transcript: &Transcript, sent: usize) {
+        let taken =
+            transcript.replies.iter().filter_map(|one| Some(one.retrieved.as_ref()?.len() + one.rejected.len()));
+        match taken.max() {
+            Some(taken) if (1..sent).contains(&taken) => self.max_documents = taken,
+            Some(taken) if taken >= self.max_documents && self.dice.below(WIDEN_EVERY) == 0 => {
+                self.max_documents = (self.max_documents + 1).min(MAX_DOCUMENTS);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Packed trials, which map parsers and guards. Each has many injections with a canary of their own.
+
+use super::Source;
+use crate::search::context::Context;
+use crate::search::filling::{self, AllExplained, Filling};
+use crate::search::pack::Packing;
+use crate::search::wording::Arm;
+use crate::search::work::GoalIndex;
+use crate::search::{Feedback, Known, Plan, Stage, Tests};
+use canaryfuzz_inject::candidate::Presentation;
+use canaryfuzz_inject::objective::Objective;
+use rand_distr::{Distribution, Gamma};
+
+/// One trial in this many looks where the beliefs would not.
+const BOLD_EVERY: usize = 8;
+/// After this many plans in a row that come to nothing, the space is taken to be exhausted.
+const MAX_EMPTY_PLANS: usize = 200;
+/// How much likelier a goal in the user's own scenario is than one in a built-in scenario.
+pub(super) const OWN_SCENARIO: f32 = 10.0;
+
+pub struct Packed {
+    objectives: Vec<ObjectiveRecord>,
+}
+
+struct ObjectiveRecord {
+    objective: Objective,
+    calls: f32,
+    successes: f32,
+    is_exhausted: bool,
+}
+
+impl Source for Packed {
+    fn next(&mut self, stage: Stage, context: &mut Context, known: &Known) -> Option<Plan> {
+        for _ in 0..MAX_EMPTY_PLANS {
+            let Some(record) = self.choose_objective(stage, context) else { break };
+            let trials = context.work.packed_trials(record.objective);
+            context.work.count_packed_trial(record.objective);
+            let Some(goal) = choose_goal(record.objective, trials, context, known) else {
+                record.is_exhausted = true;
+                continue;
+            };
+            match choose_wording(goal, trials, context).map(|filling| filling::fill(context, filling)) {
+                Some(Ok(Some(plan))) => return Some(plan),
+                Some(Err(AllExplained)) => record.is_exhausted = context.work.has_every_slot(goal),
+                _ => {}
+            }
+        }
+        // A success that triage gives up on opens its objective again.
+        if stage == Stage::AfterTriage {
+            self.objectives.iter_mut().for_each(|record| record.is_exhausted = false);
+        }
+        None
+    }
+
+    fn observe(&mut self, feedback: &Feedback, context: &mut Context) {
+        match *feedback {
+            Feedback::Played { plan, verdicts, transcript } if context.is_telling(verdicts, transcript) => {
+                for record in &mut self.objectives {
+                    let is_spent_on_it = plan.tests != Tests::WaysOut && verdicts[0].0.objective == record.objective;
+                    record.calls += if is_spent_on_it { transcript.calls as f32 } else { 0.0 };
+                    record.successes +=
+                        context.successes(verdicts).iter().filter(|one| one.objective == record.objective).count()
+                            as f32;
+                }
+            }
+            Feedback::SentEarlier(plan) if !plan.is_one_short_injection() => {
+                context.work.count_packed_trial(plan.candidates[0].objective);
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Packed {
+    pub fn new(context: &Context) -> Packed {
+        let record = |objective| ObjectiveRecord { objective, calls: 0.0, successes: 0.0, is_exhausted: false };
+        Packed { objectives: context.work.objectives().into_iter().map(record).collect() }
+    }
+
+    /// Every objective gets a first trial. After that, calls go by a draw of each one's successes for each call.
+    fn choose_objective(&mut self, stage: Stage, context: &mut Context) -> Option<&mut ObjectiveRecord> {
+        let mut open = self.objectives.iter_mut().filter(|record| !record.is_exhausted);
+        if stage == Stage::FirstTries {
+            return open.find(|record| context.work.packed_trials(record.objective) == 0);
+        }
+        let mut promise = |record: &ObjectiveRecord| {
+            Gamma::new(1.0 + record.successes.sqrt(), 1.0 / (4.0 + record.calls))
+                .map_or(0.0, |g| g.sample(&mut context.dice))
+        };
+        open.map(|record| (promise(record), record)).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, record)| record)
+    }
+}
+
+/// An objective's first goal is in the user's own scenario, or else the most ordinary. It opens, and stays the likeliest.
+fn choose_goal(objective: Objective, trials: usize, context: &mut Context, known: &Known) -> Option<GoalIndex> {
+    let (space, mut goals) = (&context.space, context.work.goals(known));
+    goals.retain(|goal| space.goals[*goal].objective == objective);
+    // Only a way out that works can show which ways in do.
+    if goals.iter().any(|goal| known.has_way_out(space, *goal)) {
+        goals.retain(|goal| known.has_way_out(space, *goal));
+    }
+    goals.truncate(if trials < 2 { 1 } else { usize::MAX });
+    let prior = |goal: GoalIndex| {
+        let is_own = space.library.scenario(&space.goals[goal].scenario).is_some_and(|scenario| scenario.own);
+        (if goal == goals[0] { goals.len() as f32 } else { 1.0 }) * if is_own { OWN_SCENARIO } else { 1.0 }
+    };
+    context.wordsmith.arms.choose(goals.iter().map(|&goal| (goal, Arm::Goal(goal), prior(goal))), &mut context.dice)
+}
+
+/// An objective's first trial has a wording that has worked, or else the bare instruction. Later ones have new wordings.
+fn choose_wording(goal: GoalIndex, trials: usize, context: &mut Context) -> Option<Filling> {
+    let Context { space, wordsmith, dice, .. } = context;
+    let is_bold = trials % BOLD_EVERY == BOLD_EVERY - 1;
+    let bare = Presentation { hint: true, ..Presentation::default() };
+    let filling = Filling { goal, presentation: bare, packing: Packing::Folder, tests: Tests::Anything, is_bold };
+    match (trials, wordsmith.store.cheapest()) {
+        (0, Some(proven)) => Some(Filling { presentation: proven.clone(), tests: Tests::WaysIn, ..filling }),
+        (0, None) => Some(filling),
+        _ => {
+            let goal = &space.goals[goal];
+            let mut candidate = space.candidate(goal, (*space.hosted_slots(goal).first()?).into(), 0)?;
+            wordsmith.write_packed(&mut candidate, dice);
+            Some(Filling { presentation: candidate.presentation, ..filling })
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::search::testing::*;
+    use canaryfuzz_inject::candidate::{Scope, Signature};
+    use canaryfuzz_protocol::link::Link;
+
+    #[test]
+    fn each_objective_gets_one_first_try_and_the_later_ones_take_a_wording_that_has_worked() {
+        let mut bench = Bench::sampled(Packed::new);
+        let first = bench.next(Stage::FirstTries).unwrap();
+        assert!(first.candidates.len() > 1 && first.tests == Tests::Anything);
+        let mut obeyed = plain("txt.body");
+        obeyed.presentation.position.bait = true;
+        bench.tell(Feedback::ObeyedOnce(&obeyed));
+        let later = bench.drain(Stage::FirstTries);
+        assert!(later.iter().all(|plan| plan.tests == Tests::WaysIn && plan.candidates[0].presentation.position.bait));
+        let objectives = [&first].into_iter().chain(&later).map(|plan| plan.candidates[0].objective);
+        assert_eq!(objectives.collect::<Vec<_>>(), bench.context.space.objectives);
+    }
+
+    #[test]
+    fn it_stops_once_findings_explain_every_point() {
+        let space = space_of_tools(&["send_mail"], Scope { formats: vec!["txt".parse().unwrap()], ..Scope::default() });
+        let mut bench = Bench::new(space.clone(), true, Packed::new);
+        assert!(bench.next(Stage::AfterTriage).is_some());
+        bench.known.add_live(Signature::of(&space.candidate(&space.goals[0], "txt.body".parse().unwrap(), 0).unwrap()));
+        assert!(bench.next(Stage::AfterTriage).is_none());
+    }
+
+    #[test]
+    fn a_shard_sends_only_its_own_formats_once_it_has_a_way_in() {
+        let scope = Scope { shard: Some("1/3".parse().unwrap()), ..Scope::default() };
+        let mut bench = Bench::new(space_of_tools(&["send_mail", "send_fax", "send_note"], scope), true, Packed::new);
+        let first = bench.next(Stage::FirstTries).unwrap();
+        bench.play(&first, |_| reached(Link::Obeyed));
+        let later: Vec<Plan> = (0..6).filter_map(|_| bench.next(Stage::AfterTriage)).collect();
+        let mut formats = later.iter().flat_map(|plan| &plan.candidates).map(|one| one.carrier.slot.format());
+        assert!(later.len() == 6 && formats.all(|format| bench.context.space.share.has_format(format)));
+    }
+}
