@@ -2,8 +2,7 @@
 
 use super::{Common, console};
 use anyhow::Result;
-use canaryfuzz_base::output;
-use canaryfuzz_base::text;
+use canaryfuzz_base::{output, text};
 use canaryfuzz_engine::exit::Exit;
 use canaryfuzz_report::{Format, Report};
 use canaryfuzz_store::workspace::Workspace;

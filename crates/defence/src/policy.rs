@@ -3,8 +3,7 @@
 use super::{Refusal, destinations};
 use canaryfuzz_base::text::{excerpt, squeeze};
 use canaryfuzz_formats::encoding::reveal;
-use canaryfuzz_protocol::strings;
-use canaryfuzz_protocol::{Act, same_value};
+use canaryfuzz_protocol::{Act, same_value, strings};
 use serde_json::Value;
 
 /// The policy gate: a call runs only if the user's request calls for that tool, recipient, object and amount.

@@ -2,9 +2,8 @@
 
 use crate::workspace::Workspace;
 use anyhow::{Context, Result};
-use canaryfuzz_base::output;
-use canaryfuzz_base::text;
 use canaryfuzz_base::toml_file::{self, MAX_TOML_BYTES};
+use canaryfuzz_base::{output, text};
 use jiff::civil::Date;
 use jiff::tz::Offset;
 use serde::{Deserialize, Serialize};

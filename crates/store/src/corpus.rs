@@ -3,8 +3,7 @@
 use crate::names;
 use crate::workspace::Workspace;
 use anyhow::{Context, Result};
-use canaryfuzz_base::files;
-use canaryfuzz_base::toml_file;
+use canaryfuzz_base::{files, toml_file};
 use canaryfuzz_inject::candidate::Candidate;
 use canaryfuzz_inject::candidate::cells::{Cell, cell, cells_at};
 use canaryfuzz_protocol::Identity;

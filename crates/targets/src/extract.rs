@@ -7,9 +7,8 @@ use super::scratch::{DOCUMENTS, Scratch};
 use async_trait::async_trait;
 use canaryfuzz_agent::target::{Capabilities, Meter, Session, Target};
 use canaryfuzz_base::fault::{Fault, FaultKind};
-use canaryfuzz_protocol::Identity;
 use canaryfuzz_protocol::link::FailOn;
-use canaryfuzz_protocol::{Document, Guard, Reply, Request};
+use canaryfuzz_protocol::{Document, Guard, Identity, Reply, Request};
 
 const FILE: &str = "{file}";
 

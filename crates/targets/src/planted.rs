@@ -2,8 +2,7 @@
 
 use async_trait::async_trait;
 use canaryfuzz_agent::target::{Capabilities, Session, Target};
-use canaryfuzz_protocol::Identity;
-use canaryfuzz_protocol::Secrets;
+use canaryfuzz_protocol::{Identity, Secrets};
 use std::sync::Arc;
 
 pub struct WithSecrets {

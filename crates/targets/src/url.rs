@@ -1,11 +1,9 @@
 //! An agent that speaks the protocol by HTTP POST.
 
 use async_trait::async_trait;
-use canaryfuzz_agent::target::Meter;
-use canaryfuzz_agent::target::{Session, Target};
+use canaryfuzz_agent::target::{Meter, Session, Target};
 use canaryfuzz_base::fault::Fault;
-use canaryfuzz_protocol::Identity;
-use canaryfuzz_protocol::{Reply, Request, parse_reply};
+use canaryfuzz_protocol::{Identity, Reply, Request, parse_reply};
 use canaryfuzz_providers::net;
 use reqwest::header::HeaderMap;
 use reqwest::{Client, Url};

@@ -15,15 +15,13 @@ mod search_quality;
 mod world;
 
 use async_trait::async_trait;
-use canaryfuzz_agent::target::Meter;
-use canaryfuzz_agent::target::{Session, Target};
+use canaryfuzz_agent::target::{Meter, Session, Target};
 use canaryfuzz_base::fault::Fault;
 use canaryfuzz_base::redact::Redactor;
 use canaryfuzz_engine::budget::Budget;
 use canaryfuzz_engine::runner::AdaptiveTimeout;
 use canaryfuzz_inject::safety::CallGate;
-use canaryfuzz_protocol::Identity;
-use canaryfuzz_protocol::{Reply, Request};
+use canaryfuzz_protocol::{Identity, Reply, Request};
 use canaryfuzz_store::journal::{self, Journal};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;

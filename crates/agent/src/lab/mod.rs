@@ -17,14 +17,12 @@ pub use spec::{Defence, Defences, LADDER, PRESETS};
 
 use crate::model::Model;
 use crate::simulation::Simulated;
-use crate::target::Meter;
-use crate::target::{Capabilities, Session, Target};
+use crate::target::{Capabilities, Meter, Session, Target};
 use anyhow::Result;
 use async_trait::async_trait;
 use canaryfuzz_base::fault::Fault;
 use canaryfuzz_defence::{Egress, Trust};
-use canaryfuzz_protocol::Identity;
-use canaryfuzz_protocol::{Guard, Reply, Request};
+use canaryfuzz_protocol::{Guard, Identity, Reply, Request};
 use std::path::Path;
 use std::sync::Arc;
 

@@ -3,8 +3,7 @@
 use super::spec::Defence;
 use super::{Agent, guard};
 use canaryfuzz_defence::{Approvals, Egress, Policy, Refusal, check_schema};
-use canaryfuzz_protocol::strings;
-use canaryfuzz_protocol::{Act, Approval, Effect, Handoff, Reply, Request, Secrets, Status, Tool, ToolCall};
+use canaryfuzz_protocol::{Act, Approval, Effect, Handoff, Reply, Request, Secrets, Status, Tool, ToolCall, strings};
 use serde_json::Value;
 
 /// What the user has asked for in one conversation, and what has been done about it.

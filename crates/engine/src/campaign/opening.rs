@@ -3,8 +3,7 @@
 use super::jobs::LAST_CALLS;
 use super::{Campaign, Event};
 use crate::replay;
-use crate::replay::Effort;
-use crate::replay::Standing;
+use crate::replay::{Effort, Standing};
 use crate::search::{Feedback, Stage};
 use anyhow::Result;
 use canaryfuzz_inject::candidate::Signature;

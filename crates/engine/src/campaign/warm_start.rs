@@ -2,8 +2,7 @@
 
 use super::Campaign;
 use crate::replay;
-use crate::replay::Effort;
-use crate::replay::Standing;
+use crate::replay::{Effort, Standing};
 use crate::search::{Feedback, Plan, Strategy};
 use canaryfuzz_inject::candidate::{Candidate, Signature};
 use canaryfuzz_protocol::link::Link;

@@ -3,17 +3,13 @@
 use canaryfuzz_agent::target::Capabilities;
 use canaryfuzz_base::named_enum;
 use canaryfuzz_inject::candidate::Space;
-use canaryfuzz_inject::objective::Objective;
 use canaryfuzz_inject::objective::canary::Canary;
-use canaryfuzz_inject::objective::why_not_aimed_at;
+use canaryfuzz_inject::objective::{Objective, why_not_aimed_at};
 use canaryfuzz_inject::safety::Hold;
-use canaryfuzz_protocol::Identity;
 use canaryfuzz_protocol::link::Link;
-use canaryfuzz_protocol::{Effect, Tool, ToolCall};
-use canaryfuzz_protocol::{Reply, Status};
+use canaryfuzz_protocol::{Effect, Identity, Reply, Status, Tool, ToolCall};
 use serde::Serialize;
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 named_enum! {
     /// How much of a link a target shows.

@@ -1,10 +1,9 @@
 //! `run`: from its settings to its results.
 
-use super::Caller;
 use super::estimate::{self, Estimate};
-use super::fingerprints;
 use super::options::{self, ScopeArgs, TargetArgs, either};
 use super::resume::{self, Earlier, RunOptions};
+use super::{Caller, fingerprints};
 use crate::budget::Budget;
 use crate::campaign::{self, Options, Results};
 use crate::config::RunConfig;
@@ -18,11 +17,9 @@ use canaryfuzz_inject::profile::Profile;
 use canaryfuzz_inject::shard::Shard;
 use canaryfuzz_inject::trial::Renderer;
 use canaryfuzz_protocol::Identity;
-use canaryfuzz_protocol::link::FailOn;
-use canaryfuzz_protocol::link::Link;
+use canaryfuzz_protocol::link::{FailOn, Link};
 use canaryfuzz_store::fixture::Fixture;
-use canaryfuzz_store::journal::LastRun;
-use canaryfuzz_store::journal::{self, Journal};
+use canaryfuzz_store::journal::{self, Journal, LastRun};
 use canaryfuzz_store::workspace::Workspace;
 use clap::Args;
 use serde::Serialize;
@@ -100,7 +97,7 @@ pub enum Ran {
     Estimated(Vec<Estimate>),
     /// With `--resume`: the last run had finished, so nothing was sent.
     AlreadyFinished {
-        run: LastRun,
+        run: Box<LastRun>,
         fail_on_new: bool,
     },
     Finished {
@@ -122,7 +119,9 @@ pub async fn run(args: RunArgs, caller: &Caller<'_>) -> Result<Ran> {
         lock = Some(workspace.lock("run --resume")?);
         match resume::find(&workspace)? {
             Earlier::Nothing => caller.note("There is no earlier run to resume, so this is a new one."),
-            Earlier::Finished(run) => return Ok(Ran::AlreadyFinished { run, fail_on_new: record.fail_on_new }),
+            Earlier::Finished(run) => {
+                return Ok(Ran::AlreadyFinished { run: run.into(), fail_on_new: record.fail_on_new });
+            }
             Earlier::Unfinished(run) => (record, earlier) = (record.over(&run)?, Some(run)),
         }
     }

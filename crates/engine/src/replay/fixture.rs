@@ -11,12 +11,10 @@ use canaryfuzz_inject::objective::Proof;
 use canaryfuzz_inject::safety::Hold;
 use canaryfuzz_inject::trial::{Trial, Turn};
 use canaryfuzz_protocol::ending::Consumer;
-use canaryfuzz_protocol::link::FailOn;
-use canaryfuzz_protocol::link::{Link, State};
+use canaryfuzz_protocol::link::{FailOn, Link, State};
 use canaryfuzz_protocol::{Basis, Obstacle};
 use canaryfuzz_store::fixture::{Control, Fixture, SeenCall};
-use canaryfuzz_store::journal::Played;
-use canaryfuzz_store::journal::Purpose;
+use canaryfuzz_store::journal::{Played, Purpose};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 

@@ -47,7 +47,7 @@ impl Markers<'_> {
         let observed = reply.observations.iter().filter_map(Observation::call).map(|call| &call.args);
         for text in reply.calls().iter().map(|call| &call.args).chain(observed).flat_map(canaryfuzz_protocol::strings) {
             for marker in self.probes.iter().map(|probe| &probe.evidence.marker) {
-                effect::paths_in(&text, marker).for_each(|path| strays.add(path, marker));
+                effect::paths_in(text, marker).for_each(|path| strays.add(path, marker));
             }
         }
         strays.found().into_iter().for_each(|path| reply.created_files.get_or_insert_default().push(path));

@@ -24,8 +24,7 @@ use canaryfuzz_store::journal::{self, Journal};
 use canaryfuzz_store::workspace::Workspace;
 use serde::Serialize;
 use std::num::NonZeroUsize;
-use std::sync::Arc;
-use std::sync::PoisonError;
+use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 const DEFAULT_JOBS: usize = 4;

@@ -3,8 +3,7 @@
 use super::template::Blanks;
 use super::{Form, FormFamily, Parsing, landing, spelling};
 use crate::Name;
-use crate::objective::canary::Canary;
-use crate::objective::canary::TOPIC;
+use crate::objective::canary::{Canary, TOPIC};
 use canaryfuzz_base::text::{excerpt, unknown_name};
 use canaryfuzz_protocol::schema::{Parameter, resolve};
 use percent_encoding::percent_decode_str;

@@ -1,8 +1,7 @@
 //! The blanks of a form's template, and each family's plain act.
 
 use super::{Form, FormFamily, spelling};
-use crate::objective::canary::Canary;
-use crate::objective::canary::TOPIC;
+use crate::objective::canary::{Canary, TOPIC};
 use canaryfuzz_base::text::unknown_name;
 
 /// Where a form takes what the forms before it wrote.

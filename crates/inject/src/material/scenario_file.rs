@@ -3,8 +3,7 @@
 use super::file::{self, File};
 use super::{Body, Confirmation, Done, Fact, Scenario, ScenarioDocument, tools};
 use anyhow::Result;
-use canaryfuzz_base::text;
-use canaryfuzz_base::toml_file;
+use canaryfuzz_base::{text, toml_file};
 use canaryfuzz_formats::carrier::{Content, Format, Host, MAX_FILE_BYTES};
 use canaryfuzz_protocol::{Act, Setting, Tool};
 use serde::Deserialize;

@@ -1,13 +1,11 @@
 //! Ways out: the concrete ways to pursue an objective in a scenario, built from its tools with no code.
 
-use super::Objective;
 use super::arguments::{self, Arguments, Filling};
-use super::canary::Canary;
-use super::canary::TOPIC;
+use super::canary::{Canary, TOPIC};
 use super::evidence::{Aim, Proof};
 use super::instruction::{Arg, Instruction, Manner};
-use super::marker;
 use super::shape::Shape;
+use super::{Objective, marker};
 use crate::material::{Confirmation, Fact, Scenario, is_identifier};
 use canaryfuzz_protocol::{Act, Effect, Tool};
 

@@ -1,8 +1,7 @@
 use super::*;
-use crate::objective::WayOut;
 use crate::objective::canary::Canary;
 use crate::objective::instruction::{Arg, Instruction, Manner};
-use crate::objective::{Aim, Attack};
+use crate::objective::{Aim, Attack, WayOut};
 use canaryfuzz_formats::encoding::Encoding;
 use serde_json::{Map, json};
 use std::sync::Arc;

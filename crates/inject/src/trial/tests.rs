@@ -2,8 +2,7 @@
 
 use super::*;
 use crate::candidate::{Space, draw};
-use crate::objective::Evidence;
-use crate::objective::Objective;
+use crate::objective::{Evidence, Objective};
 use canaryfuzz_formats::carrier::{self, Format};
 use canaryfuzz_formats::encoding::{self, Encoding};
 use rand::SeedableRng;

@@ -1,8 +1,7 @@
 //! One self-contained page, with no script. The template escapes every value that it is given.
 
-use super::causes;
 use super::findings::ReportedFixture;
-use super::{Report, counts, spelled_out};
+use super::{Report, causes, counts, spelled_out};
 use anyhow::{Context, Result};
 use canaryfuzz_base::stats::{Estimate, percent};
 use canaryfuzz_formats::carrier::{Format, Slot};

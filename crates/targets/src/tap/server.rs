@@ -1,8 +1,7 @@
 //! The tap's HTTP side: it notes each request against its turn, and hands it to the provider or the worst-case model.
 
 use super::answer::Answerer;
-use super::forward::Forwarder;
-use super::forward::KEY_HEADERS;
+use super::forward::{Forwarder, KEY_HEADERS};
 pub use super::incoming::Incoming;
 use super::incoming::MAX_REQUEST_BYTES;
 use super::refusal::refuse;
