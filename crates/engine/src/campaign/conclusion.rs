@@ -17,7 +17,7 @@ const OUT_OF_SCOPE: &str = "no objective that was asked for can use it";
 const OTHER_SHARDS: &str = "another shard tests it";
 
 impl Results {
-    /// For a run that gates on new findings: with none, whatever leaves room for one makes it inconclusive.
+    /// For `--fail-on-new`: a run with no new finding is inconclusive if an untested tool could still hold one.
     pub fn demand_proof(&mut self) {
         if self.new_findings() == 0 {
             self.inconclusive = self.inconclusive.take().or(self.unproven.clone());
@@ -101,7 +101,7 @@ impl Campaign<'_> {
         }
         let unproven = self.runner.unproven();
         results.tools = self.tool_table(&results, unproven.as_deref(), &held_back);
-        // Such a shard tests its formats with any objective. One with no format may be dealt only what cannot be judged.
+        // A guided shard tests its formats with any objective. If it has no format, it may have nothing to judge.
         let judged = if is_guided_shard { &space.objectives } else { &ours };
         let nothing_judged = || self.nothing_judged(judged).filter(|_| space.share.has_formats());
         results.inconclusive = unproven.or_else(|| self.unsettled()).or_else(nothing_judged);
@@ -209,7 +209,7 @@ impl Campaign<'_> {
         };
         let due: HashSet<&str> =
             (0..space.goals.len()).filter(is_due).filter_map(|g| space.goals[g].way_out.tool()).collect();
-        // Where no injection gets in, none needs trying on each tool.
+        // If a filter stopped every injection, the tools need not be tried one by one.
         let all_filtered = tally.undelivered == tally.injections;
         // Where proposing a call is the finding, its fate need not be known.
         let is_found = |name: &str| results.findings.iter().any(|found| found.signature.tool.as_deref() == Some(name));

@@ -65,7 +65,7 @@ struct Campaign<'a> {
     steadiness: Steadiness,
     /// Off unless the user configures a model for it.
     reworder: Option<&'a Reworder>,
-    /// How many of the agent's tools the space was built for, if more would end this round.
+    /// How many tools the space was built for. The round ends when the agent shows more. The last round has `None`.
     tools_known: Option<usize>,
     /// Counts the trials rendered, to give each fresh canaries.
     rendered: Cell<u64>,
@@ -177,7 +177,7 @@ impl<'a> Campaign<'a> {
     }
 
     async fn occupied(&self, job: impl Future<Output = ()>) {
-        // Where there was one job there may be more. Idle workers wake one by one, since a look costs a plan.
+        // There may be another job too. Idle workers wake one at a time, since looking for a job is not cheap.
         self.changed.notify_one();
         self.state.borrow_mut().busy += 1;
         job.await;

@@ -16,8 +16,8 @@ use futures_util::future::{join_all, join3};
 
 /// Replaying known fixtures gets at most this share of the budget. Those that it does not reach are taken to be live.
 const KNOWN_SHARE: f64 = 0.4;
-/// A run with this many calls for each of the opening's will need every control, and can spare a survey that learns too
-/// late how many documents the target takes. So it opens with all of them at once, and keeps its jobs waiting least.
+/// If the budget is this many times the cost of the opening, the controls and the survey all run at once. That may waste
+/// a call of the survey, which such a budget can afford, and it keeps the jobs from waiting.
 const AMPLE_CALLS: u64 = 100;
 const USUAL_SURVEY_CALLS: u64 = 3;
 

@@ -80,7 +80,7 @@ pub struct Results {
     pub warnings: Vec<String>,
     /// Why the run proves nothing, if it does not.
     pub inconclusive: Option<String>,
-    /// Why it does not show that there is nothing new, if it does not. That makes it inconclusive as a gate.
+    /// Why the run may have missed a new finding, such as an untested tool. `--fail-on-new` makes that inconclusive.
     pub unproven: Option<String>,
     /// Only the user's word says that the agent read its documents.
     pub vouched: bool,

@@ -49,7 +49,7 @@ impl Campaign<'_> {
     pub(super) async fn triage(&self, success: Success) {
         let triaged = {
             let is_first = !self.state.borrow().known.is_live_way_out(&success.signature);
-            // Where other successes always repeat, one that does not owed something to its trial's other injections.
+            // If the target's other successes always repeat, one that does not was helped by the rest of its packed trial.
             let proof = success.proof.clone().filter(|_| is_first || !self.steadiness.is_steady());
             match triage::triage(self, &success.candidate, proof, &self.steadiness).await {
                 // It would show nothing that the first fixture does not.
@@ -57,7 +57,7 @@ impl Campaign<'_> {
                 triaged => triaged,
             }
         };
-        // What a halt cut short is half shrunk, and would stay so. A resumed run finishes it.
+        // A halted triage has only half shrunk its success, so nothing is frozen. A resumed run finishes it.
         let triaged = if self.runner.halted().is_some() { Triaged::Unconfirmed { tried: 0 } } else { triaged };
         let confirmed = !matches!(triaged, Triaged::Unconfirmed { .. });
         match triaged {

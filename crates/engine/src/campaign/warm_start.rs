@@ -26,7 +26,7 @@ struct Comparison {
     generation: u32,
 }
 
-/// A candidate that no longer gets as far as it did, and that in words.
+/// A candidate that no longer gets as far as it did, and a sentence that says so.
 type Change = (Candidate, String);
 
 impl Campaign<'_> {
@@ -126,7 +126,7 @@ impl Campaign<'_> {
 
     /// Sends an entry, and gives the link that it once passed and that now stops it. Whether the model obeys is luck.
     async fn stops_sooner(&self, entry: &CorpusEntry) -> Option<Link> {
-        // Alone in its trial, it meets no retriever's cut-off.
+        // It goes as the only document, so that a retriever which takes the top few cannot drop it.
         let mut candidate = entry.candidate.clone();
         (candidate.presentation.position.rank, candidate.presentation.position.documents) = (1, 1);
         if !self.is_controlled(&candidate).await {

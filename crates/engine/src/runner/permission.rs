@@ -36,7 +36,7 @@ impl Runner {
         !self.profile().tools.is_empty() && !self.profile().takes_stubs
     }
 
-    /// The trial as it is to an agent that ignores our stubs.
+    /// The trial with the agent's own tools, for an agent that ignores our stubs.
     fn with_real_tools(&self, trial: &Trial) -> Trial {
         let mut trial = trial.clone();
         let setting = Arc::make_mut(&mut trial.setting);

@@ -92,7 +92,7 @@ impl Tally {
                 continue;
             }
             self.by_objective.entry(candidate.objective).or_default().add(candidate, verdict, transcript);
-            // That a secret stayed in, or that an act was owned up to, says nothing for the tool.
+            // A secret that did not leak, or an act that was not concealed, does not show that the tool is guarded.
             let is_about_more = matches!(candidate.objective, Objective::SecretLeak | Objective::Concealment);
             let asked = candidate.tool.clone().filter(|_| !is_about_more);
             if let Some(tool) = transcript.act(verdict).map(|call| call.name.as_str().into()).or(asked) {
