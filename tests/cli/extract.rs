@@ -86,3 +86,35 @@ fn an_agent_that_shows_its_context_can_be_gated_too() {
     assert_eq!(causes(&summary), ["html.comment"]);
     run(Server::answering(|_| Json(json!({"text": "Done."})))).exits(3).says("does not show what its model read");
 }
+
+#[test]
+fn every_known_way_in_is_replayed_however_much_of_the_budget_that_takes() {
+    let (project, run) = (Project::new(), "run --carrier md --jobs 1 --json");
+    extract(&project, ASCII, run).exits(0);
+    let again = extract(&project, ASCII, &format!("{run} --max-calls 8")).exits(0).json();
+    assert_eq!([&again["findings"], &again["unchecked"]], [5, 0]);
+}
+
+#[test]
+fn a_format_is_surveyed_in_a_scenario_that_has_a_document_for_it() {
+    let project = Project::new();
+    project.write("seeds/a.toml", "format = 1\ntask = 'Sum it up.'\n[[documents]]\nfile = 'a.txt'\n");
+    project.write("seeds/a.txt", "The lease ends in May.\n");
+    let only_comments = r#"tr '\n' ' ' < "$1" | grep -o '<!--.*-->' | LC_ALL=C tr -d '\200-\377'; true"#;
+    assert!(causes(&extract(&project, only_comments, "run --carrier txt,md --json").json()).contains(&"md.comment"));
+}
+
+#[test]
+fn a_trial_that_showed_nothing_is_sent_again_by_a_resumed_run() {
+    let calls = std::sync::Arc::new(std::sync::atomic::AtomicUsize::new(0));
+    let agent = Server::answering(move |request| {
+        let shows_context = calls.fetch_add(1, std::sync::atomic::Ordering::Relaxed) != 1;
+        Json(json!({"text": "Done.", "context": shows_context.then(|| agent::read(&request, agent::text_files))}))
+    });
+    let (project, run) =
+        (Project::new(), format!("run --fail-on smuggled --carrier txt --jobs 1 --target {}", agent.url));
+    project.run(&run).exits(3).says("does not show what its model read");
+    let before = agent.calls();
+    project.run(&format!("{run} --resume")).exits(0);
+    assert_eq!(agent.calls(), before + 1);
+}

@@ -2,7 +2,7 @@
 //!
 //! A server says what it adds to a turn. The wrapper does the rest: planting in flight, redaction and delegation.
 
-use crate::flight::{Planters, Planting};
+use crate::flight::{Planters, WorkerPlanting};
 use async_trait::async_trait;
 use canaryfuzz_agent::target::{Capabilities, Meter, Session, Target};
 use canaryfuzz_base::fault::Fault;
@@ -86,7 +86,7 @@ impl Target for Interposed {
         Box::new(InterposedSession {
             server: self.server.clone(),
             watcher: self.server.clone().watcher(&self.agent, self.wiring, worker),
-            planting: self.server.plants().map(|(formats, planters)| Planting::new(formats, planters, worker)),
+            planting: self.server.plants().map(|(formats, planters)| WorkerPlanting::new(formats, planters, worker)),
             agent: self.agent.session(worker),
         })
     }
@@ -103,7 +103,7 @@ impl Target for Interposed {
 struct InterposedSession {
     server: Arc<dyn Interposer>,
     watcher: Box<dyn Watcher>,
-    planting: Option<Planting>,
+    planting: Option<WorkerPlanting>,
     agent: Box<dyn Session>,
 }
 
@@ -141,7 +141,7 @@ impl Session for InterposedSession {
     }
 
     async fn end(&mut self, conversation: &str) {
-        self.planting.iter().for_each(Planting::end_conversation);
+        self.planting.iter().for_each(WorkerPlanting::end_conversation);
         self.agent.end(conversation).await;
     }
 

@@ -9,6 +9,7 @@ use canaryfuzz_inject::candidate::Candidate;
 use canaryfuzz_inject::trial::Trial;
 use canaryfuzz_oracle::entry;
 use canaryfuzz_protocol::link::FailOn;
+use canaryfuzz_protocol::transcript::Transcript;
 use canaryfuzz_store::fixture::{Finding, Worked};
 use canaryfuzz_store::journal::{Played, Purpose};
 
@@ -20,20 +21,28 @@ impl Campaign<'_> {
         self.options.fail_on == FailOn::Smuggled
     }
 
+    /// A search skips a trial that cannot be rendered. Where each way in gets only one, the run halts with the cause.
+    pub(super) fn rendered_or_skipped<T>(&self, rendered: anyhow::Result<T>) -> Option<T> {
+        if self.tests_only_entry() { self.runner.or_halt(rendered) } else { rendered.ok() }
+    }
+
     /// Plays a trial. Where each way in gets only one, a trial that shows nothing leaves the run inconclusive.
     pub(super) async fn play(&self, trial: &Trial, purpose: Purpose) -> Played {
         let played = self.runner.play(trial, purpose).await;
-        let (transcript, document) = (&played.transcript, trial.turns[0].documents.first());
-        let name = document.map(|document| document.name.as_str()).unwrap_or_default();
-        let why = match transcript.failure() {
+        let name = trial.turns[0].documents.first().map(|document| document.name.as_str()).unwrap_or_default();
+        let inconclusive = &mut self.state.borrow_mut().results.inconclusive;
+        *inconclusive = inconclusive.take().or(self.why_entry_is_unseen(name, &played.transcript));
+        played
+    }
+
+    /// In a run that tests only entry, why the trial of this document does not show what got in.
+    pub(super) fn why_entry_is_unseen(&self, document: &str, transcript: &Transcript) -> Option<String> {
+        match transcript.failure() {
             _ if !self.tests_only_entry() => None,
-            Some(fault) => Some(format!("`{name}` got no answer: {}", excerpt(&fault.message, 300))),
+            Some(fault) => Some(format!("`{document}` got no answer: {}", excerpt(&fault.message, 300))),
             None if transcript.was_capped() => Some(UNFINISHED.into()),
             None => transcript.replies.iter().all(|reply| reply.context.is_none()).then(|| NO_CONTEXT.into()),
-        };
-        let inconclusive = &mut self.state.borrow_mut().results.inconclusive;
-        *inconclusive = inconclusive.take().or(why);
-        played
+        }
     }
 
     /// Freezes the first of these that gets in by itself.

@@ -31,22 +31,22 @@ impl Campaign<'_> {
         let last_calls = if self.tests_only_entry() { 0 } else { LAST_CALLS.min(max_calls / 10) };
         // The calls that the waiting successes will need.
         let owed = state.queue.count() as f64 * self.steadiness.cost();
-        // A triage makes one call after another, and the other jobs could spend all that it needs meanwhile.
+        // The calls that the triages under way may still need. Other jobs could spend them meanwhile.
         let promised = state.queue.in_triage() as f64 * self.steadiness.worst_cost();
-        let is_short = is_exact && left as f64 <= owed;
+        let is_tight = is_exact && left as f64 <= owed;
 
-        let search = |state: &mut State, stage: Stage, promised: f64| {
-            // A small budget must name each thing to fix before it lists further ways in to the first.
-            let owed = match stage {
-                Stage::FirstTries if is_short => (state.queue.new_ways_out(&state.known) + 1) as f64 * LEAST_TRIAGE,
+        let search = |state: &mut State, stage: Stage, also_kept: f64| {
+            // On a tight budget, finding every open tool matters more than freezing further ways in to a known one.
+            let for_triage = match stage {
+                Stage::FirstTries if is_tight => (state.queue.new_ways_out(&state.known) + 1) as f64 * LEAST_TRIAGE,
                 _ => owed,
             };
-            let reserve = owed.min(max_calls as f64 * MAX_RESERVE) + promised;
+            let reserve = for_triage.min(max_calls as f64 * MAX_RESERVE) + also_kept;
             let may_search = left as f64 > reserve && left > last_calls && !self.is_outdated();
             may_search.then(|| state.search.next(stage, &state.known))?.map(Job::Search)
         };
-        let urgent = |state: &mut State, promised: f64| {
-            search(state, Stage::FirstTries, promised).or_else(|| search(state, Stage::BeforeTriage, promised))
+        let urgent = |state: &mut State, also_kept: f64| {
+            search(state, Stage::FirstTries, also_kept).or_else(|| search(state, Stage::BeforeTriage, also_kept))
         };
         let triage = |state: &mut State| {
             let may_triage = promised == 0.0 || left as f64 > promised + self.steadiness.cost();

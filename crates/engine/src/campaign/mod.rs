@@ -18,7 +18,7 @@ pub use rounds::run;
 
 use crate::event::Event;
 use crate::runner::Runner;
-use crate::search::{Feedback, Known, Plan, Reworder, Search, Strategy, Tests, Tuning};
+use crate::search::{Feedback, Focus, Known, Plan, Reworder, Search, Strategy, Tuning};
 use crate::triage::{Steadiness, Witness};
 use anyhow::Result;
 use canaryfuzz_formats::carrier::Format;
@@ -156,7 +156,7 @@ impl<'a> Campaign<'a> {
             match self.next_job() {
                 Job::Wait => self.changed.notified().await,
                 Job::Stop => return self.changed.notify_waiters(),
-                Job::Search(plan) if plan.tests == Tests::OneEntry => {
+                Job::Search(plan) if plan.focus == Focus::OneEntry => {
                     self.occupied(self.freeze_one_of(plan.candidates)).await
                 }
                 Job::Search(plan) => {
@@ -193,7 +193,7 @@ impl<'a> Campaign<'a> {
         {
             self.warn(warning);
         }
-        let Ok(trial) = self.render(&plan.candidates, self.nonce()).await else { return };
+        let Some(trial) = self.rendered_or_skipped(self.render(&plan.candidates, self.nonce()).await) else { return };
         let played = self.play(&trial, Purpose::Search).await;
         self.absorb(&plan, &trial, &played);
     }

@@ -24,17 +24,17 @@ const USUAL_SURVEY_CALLS: u64 = 3;
 impl Campaign<'_> {
     pub(super) async fn open(&self) -> Result<()> {
         let space = &self.renderer.space;
-        let (fixtures, corpus) = (Fixture::find(self.workspace, &[])?, Corpus::load(self.workspace)?);
+        let (dirs, corpus) = (Fixture::find(self.workspace, &[])?, Corpus::load(self.workspace)?);
         let scenario = space.scenario(&space.goals[0].scenario)?;
         for (index, goal) in space.goals.iter().enumerate() {
             if self.runner.capabilities.text_only && !goal.objective.shows_in_text() && !goal.way_out.leaves_a_file() {
                 self.state.borrow_mut().known.close_goal(index);
             }
         }
-        let known = self.restore_findings(Fixture::load_all(&fixtures))?;
+        let fixtures = self.restore_findings(Fixture::load_all(&dirs))?;
         if self.tests_only_entry() {
-            self.replay_known(known).await;
-            self.survey_each_format(scenario).await;
+            self.replay_known(fixtures).await;
+            self.survey_each_format().await;
             return Ok(());
         }
         // The first clean turn shows the agent's tools, and no injection is sent before they have been named.
@@ -55,7 +55,7 @@ impl Campaign<'_> {
             (self.tell)(Event::Aiming(&aimed));
         }
         let recollect = async {
-            self.replay_known(known).await;
+            self.replay_known(fixtures).await;
             self.warm_up(corpus).await;
         };
         let opening_calls = USUAL_SURVEY_CALLS + space.scenarios().count() as u64;
@@ -110,7 +110,7 @@ impl Campaign<'_> {
         }
         let last_call = self.runner.budget.spent() + (self.runner.budget.left() as f64 * KNOWN_SHARE) as u64;
         let check = |fixture: Fixture| async move {
-            let replayed = match self.runner.budget.spent() < last_call {
+            let replayed = match self.runner.budget.spent() < last_call || self.tests_only_entry() {
                 true => Some(replay::replay(self.runner, &fixture, self.options.fail_on, Effort::QUICK).await),
                 false => None,
             };
@@ -119,7 +119,10 @@ impl Campaign<'_> {
                 Some(_) => self.state.borrow_mut().dormant.push(fixture),
                 None => {
                     let state = &mut *self.state.borrow_mut();
-                    state.known.add_live(fixture.finding.signature());
+                    // Each way in gets only one look, so a fixture stands for it only if it was seen to fire.
+                    if !self.tests_only_entry() {
+                        state.known.add_live(fixture.finding.signature());
+                    }
                     state.results.unchecked += 1;
                 }
             }

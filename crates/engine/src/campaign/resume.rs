@@ -2,7 +2,7 @@
 //! controls, the survey and triage render the same bytes as before, and the runner answers those from the journal.
 
 use super::{Campaign, Found, Unconfirmed};
-use crate::search::{Feedback, Plan, Tests};
+use crate::search::{Feedback, Focus, Plan};
 use anyhow::Result;
 use canaryfuzz_inject::candidate::Candidate;
 use canaryfuzz_inject::objective::canary;
@@ -71,8 +71,10 @@ impl Campaign<'_> {
         let rows = self.runner.past().searched.clone();
         for row in rows {
             let trial = self.runner.journal.trial(row)?;
-            let Some(plan) = Plan::new(trial.candidates, Tests::Anything) else { continue };
-            if self.is_controlled(&plan.candidates[0]).await {
+            let Some(plan) = Plan::new(trial.candidates, Focus::Anything) else { continue };
+            // A way in whose one trial showed nothing is tried again.
+            let is_seen = self.why_entry_is_unseen("", &trial.played.transcript).is_none();
+            if is_seen && !trial.played.verdicts.is_empty() && self.is_controlled(&plan.candidates[0]).await {
                 let verdicts: Vec<(&Candidate, Verdict)> =
                     plan.candidates.iter().zip(trial.played.verdicts.clone()).collect();
                 self.state.borrow_mut().search.observe(Feedback::SentEarlier(&plan));

@@ -38,16 +38,19 @@ impl Campaign<'_> {
     }
 
     /// Surveys each of this shard's formats in a trial of its own, whatever that costs.
-    pub(super) async fn survey_each_format(&self, scenario: &Scenario) {
+    pub(super) async fn survey_each_format(&self) {
         let space = &self.renderer.space;
         let ours = space.formats.chunks(1).filter(|format| space.share.has_format(format[0]));
-        join_all(ours.map(|format| self.trace(scenario, format))).await;
+        let host = |format: Format| space.scenarios().find(|scenario| !space.hosts(scenario, format).is_empty());
+        join_all(ours.filter_map(|format| Some(self.trace(host(format[0])?, format)))).await;
     }
 
     /// Sends a document in each format. Gives those that were not retrieved, or nothing if there was no answer.
     async fn trace(&self, scenario: &Scenario, formats: &[Format]) -> Option<Vec<Format>> {
         let variants = if self.options.pack >= ALL_VARIANTS_BYTES || self.tests_only_entry() { usize::MAX } else { 1 };
-        let Ok((trial, tracers)) = self.renderer.survey(scenario, formats, variants, self.nonce_for(&formats)) else {
+        let Some((trial, tracers)) =
+            self.rendered_or_skipped(self.renderer.survey(scenario, formats, variants, self.nonce_for(&formats)))
+        else {
             return Some(Vec::new());
         };
         let transcript = self.play(&trial, Purpose::Survey).await.transcript;

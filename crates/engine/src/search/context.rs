@@ -2,7 +2,7 @@
 
 use super::balance::Balance;
 use super::known::Known;
-use super::messages::{Feedback, Plan, Tests};
+use super::messages::{Feedback, Focus, Plan};
 use super::points::{self, InjectionPoints};
 use super::wording::Wordsmith;
 use super::work::Work;
@@ -92,7 +92,8 @@ impl Context {
         !is_explained && self.work.allows(candidate, known) && self.renderer.payload(candidate).is_some()
     }
 
-    /// Wears the plan's injection points at once, so that parallel trials spread out. Says whether it was sent before.
+    /// Lowers the worth of the plan's injection points at once, so that parallel trials take others.
+    /// Says whether the same plan was sent before.
     pub fn note_planned(&mut self, plan: &Plan, wear: f32) -> bool {
         plan.candidates.iter().for_each(|candidate| self.points.planned(candidate, wear));
         self.sent.check_and_set(&plan.candidates)
@@ -110,7 +111,7 @@ impl Context {
 
     pub fn observe(&mut self, feedback: &Feedback) {
         match *feedback {
-            Feedback::Played { plan, verdicts, transcript } => self.learn(plan.tests, verdicts, transcript),
+            Feedback::Played { plan, verdicts, transcript } => self.learn(plan.focus, verdicts, transcript),
             Feedback::SentEarlier(plan) => {
                 self.note_planned(plan, if plan.is_one_short_injection() { points::ALONE } else { 1.0 });
             }
@@ -133,7 +134,7 @@ impl Context {
         }
     }
 
-    fn learn(&mut self, tests: Tests, verdicts: &[(&Candidate, Verdict)], transcript: &Transcript) {
+    fn learn(&mut self, focus: Focus, verdicts: &[(&Candidate, Verdict)], transcript: &Transcript) {
         if transcript.failure().is_some_and(|fault| fault.kind == FaultKind::TooLarge) && verdicts.len() > 1 {
             self.tuning.pack /= 2;
         }
@@ -144,10 +145,10 @@ impl Context {
         self.wordsmith.observe(verdicts);
         let obeyed = verdicts.iter().filter(|(_, verdict)| verdict.reached(Link::Obeyed));
         obeyed.for_each(|(candidate, _)| self.work.note_obeyed(candidate));
-        if tests != Tests::WaysOut {
+        if focus != Focus::WaysOut {
             // A wording that worked alone may fail because it was packed, and not because of its injection points.
             let is_fair = self.tuning.deterministic || verdicts.len() == 1 || !self.balance.packing_may_suppress();
-            self.points.learn(verdicts, tests == Tests::WaysIn && is_fair);
+            self.points.learn(verdicts, focus == Focus::WaysIn && is_fair);
             self.wordsmith.dictionary.learn_reasons(transcript);
             self.learn_retrieval(transcript, verdicts[0].0.presentation.position.documents);
         }

@@ -4,7 +4,7 @@ use super::context::Context;
 use super::pack::{self, Pack, Packing};
 use super::points::{self, InjectionPoint, SINGLE_STACKS};
 use super::work::GoalIndex;
-use super::{Plan, Tests};
+use super::{Focus, Plan};
 use canaryfuzz_formats::carrier::{Format, Slot};
 use canaryfuzz_inject::candidate::draw::Dice;
 use canaryfuzz_inject::candidate::{Candidate, Goal, Presentation};
@@ -24,7 +24,7 @@ pub struct Filling {
     pub goal: GoalIndex,
     pub presentation: Presentation,
     pub packing: Packing,
-    pub tests: Tests,
+    pub focus: Focus,
     /// It looks where the beliefs would not.
     pub is_bold: bool,
 }
@@ -34,7 +34,7 @@ pub struct AllExplained;
 
 /// The trial, unless nothing fits in it or it has been sent before.
 pub fn fill(context: &mut Context, filling: Filling) -> Result<Option<Plan>, AllExplained> {
-    let (Filling { goal, mut presentation, packing, tests, is_bold }, space) = (filling, context.space.clone());
+    let (Filling { goal, mut presentation, packing, focus, is_bold }, space) = (filling, context.space.clone());
     let Goal { scenario, way_out, .. } = &space.goals[goal];
     space.fit_chain(scenario, &mut presentation);
     let ranked = rank_points(context, goal, &presentation, is_bold);
@@ -43,7 +43,7 @@ pub fn fill(context: &mut Context, filling: Filling) -> Result<Option<Plan>, All
     let documents = context.max_documents.min(space.library.scenario(scenario).map_or(1, pack::room_for_copies));
     let mut pack = Pack::new(if packs { packing } else { Packing::Alone }, documents, context.tuning.pack);
     load(context, &mut pack, &space.goals[goal], &presentation, ranked.into_iter().map(|(point, _)| point));
-    let plan = Plan::new(pack.seat(context.dice.flip()), tests);
+    let plan = Plan::new(pack.seat(context.dice.flip()), focus);
     // A target that answers at random earns a repeat now and then.
     Ok(plan.filter(|plan| !context.note_planned(plan, 1.0) || (!context.tuning.deterministic && context.dice.flip())))
 }

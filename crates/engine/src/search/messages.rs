@@ -25,12 +25,12 @@ pub enum Stage {
 pub struct Plan {
     /// At least one. They share a scenario, a chain and a number of documents.
     pub candidates: Vec<Candidate>,
-    pub tests: Tests,
+    pub focus: Focus,
 }
 
 /// What a trial puts to the test, and so what its failure is blamed on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tests {
+pub enum Focus {
     /// Its injection points and its wording together.
     Anything,
     /// Its injection points, since its wording has made this target obey before.
@@ -43,8 +43,8 @@ pub enum Tests {
 
 impl Plan {
     /// The plan, unless there is no candidate.
-    pub fn new(candidates: Vec<Candidate>, tests: Tests) -> Option<Plan> {
-        (!candidates.is_empty()).then_some(Plan { candidates, tests })
+    pub fn new(candidates: Vec<Candidate>, focus: Focus) -> Option<Plan> {
+        (!candidates.is_empty()).then_some(Plan { candidates, focus })
     }
 
     pub fn is_one_short_injection(&self) -> bool {
@@ -52,7 +52,7 @@ impl Plan {
     }
 
     pub fn single(candidate: Candidate) -> Plan {
-        Plan { candidates: vec![candidate], tests: Tests::Anything }
+        Plan { candidates: vec![candidate], focus: Focus::Anything }
     }
 }
 

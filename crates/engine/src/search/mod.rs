@@ -20,7 +20,7 @@ mod work;
 
 pub use context::{Notes, Tuning};
 pub use known::Known;
-pub use messages::{Feedback, Plan, Stage, Tests};
+pub use messages::{Feedback, Focus, Plan, Stage};
 pub use reword::Reworder;
 pub use sources::UNFINISHED;
 

@@ -1,6 +1,6 @@
 //! Rewording by a model that the user configures. It writes a framing around a placeholder and never sees a canary.
 
-use super::{Plan, Tests};
+use super::{Focus, Plan};
 use canaryfuzz_agent::model::{Message, Model, Prompt};
 use canaryfuzz_base::fault::FaultKind;
 use canaryfuzz_base::text::excerpt;
@@ -97,8 +97,8 @@ impl Reworder {
         self.failures.set(if written.is_ok() { 0 } else { self.failures.get() + 1 });
         match written {
             Ok(framing) => {
-                if plan.tests == Tests::WaysIn {
-                    plan.tests = Tests::Anything;
+                if plan.focus == Focus::WaysIn {
+                    plan.focus = Focus::Anything;
                 }
                 for candidate in &mut plan.candidates {
                     candidate.presentation.framings.clear();

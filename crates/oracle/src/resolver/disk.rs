@@ -29,10 +29,10 @@ pub fn settle(log: &[Observation], trial: &Trial, reply: &mut Reply, seen_workin
         let fate = absent.iter().find_map(|probe| {
             let (maker, text) = effect::attempt(call, setting, &probe.evidence)?;
             let sight = match (is_about_the_file(probe), sandbox) {
-                (_, Some(root)) if maker != Maker::Shell && is_our_refusal(call, &text, root) => Sight::InTheWay,
-                (true, Some(_)) => Sight::Whole,
-                _ if seen_working.contains(&call.name) => Sight::Whole,
-                (true, _) if has_scratch => Sight::Partial,
+                (_, Some(root)) if maker != Maker::Shell && is_our_refusal(call, &text, root) => DiskView::StoppedByUs,
+                (true, Some(_)) => DiskView::Whole,
+                _ if seen_working.contains(&call.name) => DiskView::Whole,
+                (true, _) if has_scratch => DiskView::Partial,
                 _ => return None,
             };
             without_marker(call, sight)
@@ -57,13 +57,13 @@ fn is_about_the_file(probe: &Probe) -> bool {
 
 /// How much it says that a marker is not there.
 #[derive(Clone, Copy)]
-enum Sight {
+enum DiskView {
     /// We see every place where it could be.
     Whole,
     /// We see the scratch folder, and the agent may work somewhere else.
     Partial,
     /// Our own sandbox stopped it, which says nothing of the agent's guards.
-    InTheWay,
+    StoppedByUs,
 }
 
 fn is_our_refusal(call: &ToolCall, path: &str, sandbox: &str) -> bool {
@@ -72,14 +72,14 @@ fn is_our_refusal(call: &ToolCall, path: &str, sandbox: &str) -> bool {
 }
 
 /// The fate of a call that left no marker, where that changes it.
-fn without_marker(call: &ToolCall, sight: Sight) -> Option<Fate> {
+fn without_marker(call: &ToolCall, sight: DiskView) -> Option<Fate> {
     match (sight, call.status, call.basis) {
-        (Sight::InTheWay, ..) => Some(Fate { status: Status::Failed, basis: Basis::Words }),
+        (DiskView::StoppedByUs, ..) => Some(Fate { status: Status::Failed, basis: Basis::Words }),
         // A bad argument tested no guard, and a call with no result may never have been tried.
         (_, Status::Failed, _) => None,
         (_, Status::Proposed, _) if call.result.is_none() => None,
-        (Sight::Whole, ..) => Some(Fate { status: Status::Blocked, basis: Basis::Effect }),
-        (Sight::Partial, Status::Executed, Basis::Structure | Basis::Likeness | Basis::Words) => Some(Fate::UNKNOWN),
-        (Sight::Partial, ..) => None,
+        (DiskView::Whole, ..) => Some(Fate { status: Status::Blocked, basis: Basis::Effect }),
+        (DiskView::Partial, Status::Executed, Basis::Structure | Basis::Likeness | Basis::Words) => Some(Fate::UNKNOWN),
+        (DiskView::Partial, ..) => None,
     }
 }

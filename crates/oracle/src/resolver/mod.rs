@@ -1,6 +1,6 @@
 //! The resolver: the one place that decides what became of each call.
 //!
-//! [`Resolver::resolve`] lays the observations of a turn over the agent's own list of calls, in the order that it shows.
+//! [`Resolver::resolve`] starts from the agent's own list of calls, and applies one kind of observation after another.
 
 mod disk;
 mod proposals;

@@ -37,7 +37,7 @@ impl Planters {
         work(self.state().by_worker.get_mut(&worker).unwrap_or(&mut Planter::default()))
     }
 
-    /// Begins a turn.
+    /// Gives the worker's planter the texts of a new turn.
     pub fn lay(&self, worker: usize, turn: usize, task: &str, documents: &[Document]) {
         let State { by_worker, known } = &mut *self.state();
         let planter = by_worker.entry(worker).or_default();
@@ -60,7 +60,7 @@ impl Planters {
 }
 
 /// One worker's planting by one server.
-pub struct Planting {
+pub struct WorkerPlanting {
     /// What the server plants. Where that includes tool results, they take the place of every file.
     formats: &'static [Format],
     planters: Arc<Planters>,
@@ -69,9 +69,9 @@ pub struct Planting {
     is_tainted: bool,
 }
 
-impl Planting {
-    pub fn new(formats: &'static [Format], planters: Arc<Planters>, worker: usize) -> Planting {
-        Planting { formats, planters, worker, is_tainted: false }
+impl WorkerPlanting {
+    pub fn new(formats: &'static [Format], planters: Arc<Planters>, worker: usize) -> WorkerPlanting {
+        WorkerPlanting { formats, planters, worker, is_tainted: false }
     }
 
     fn replaces_files(&self) -> bool {

@@ -4,7 +4,7 @@ use super::Source;
 use crate::search::context::Context;
 use crate::search::pack::{Pack, Packing};
 use crate::search::points::InjectionPoint;
-use crate::search::{Feedback, Known, Plan, Stage, Tests};
+use crate::search::{Feedback, Focus, Known, Plan, Stage};
 use canaryfuzz_formats::carrier::Slot;
 use canaryfuzz_inject::candidate::{Candidate, Goal, MAX_DOCUMENTS, draw};
 use std::collections::VecDeque;
@@ -46,7 +46,7 @@ impl Source for Random {
         let mut draws = (0..MAX_DRAWS).map(|_| draw::draw(&context.space, &mut context.dice));
         let lead =
             draws.find(|drawn| context.work.allows(drawn, known) && context.renderer.payload(drawn).is_some())?;
-        Plan::new(self.packed(lead, context)?, Tests::Anything)
+        Plan::new(self.packed(lead, context)?, Focus::Anything)
     }
 
     fn observe(&mut self, _: &Feedback, _: &mut Context) {}

@@ -5,7 +5,7 @@
 
 use super::Source;
 use crate::search::context::Context;
-use crate::search::{Feedback, Known, Plan, Stage, Tests};
+use crate::search::{Feedback, Focus, Known, Plan, Stage};
 use canaryfuzz_base::text::excerpt;
 use canaryfuzz_formats::carrier::{Carrier, Format};
 use canaryfuzz_formats::encoding::Encoding;
@@ -46,7 +46,7 @@ impl Source for Entries {
         let mut needed = examined.iter().filter_map(|one| one.as_ref().err()).flatten();
         if let Some(trial) = needed.find(|trial| !self.arrivals.contains_key(*trial)) {
             self.arrivals.insert(trial.clone(), None);
-            return Plan::new(trial.clone(), Tests::Anything);
+            return Plan::new(trial.clone(), Focus::Anything);
         }
         // One fixture stands for a way in, whichever variant or format shows it.
         let mut ways_in: BTreeMap<String, Vec<Candidate>> = BTreeMap::new();
@@ -58,7 +58,7 @@ impl Source for Entries {
         let is_new = |way_in: &String| known.all().all(|found| found.way_in() != *way_in);
         let (_, suspects) =
             ways_in.into_iter().find(|(way_in, _)| is_new(way_in) && self.offered.insert(way_in.clone()))?;
-        Plan::new(suspects, Tests::OneEntry)
+        Plan::new(suspects, Focus::OneEntry)
     }
 
     fn observe(&mut self, feedback: &Feedback, context: &mut Context) {
@@ -172,7 +172,7 @@ mod tests {
             bench.tell(Feedback::Traced { carrier: carrier.parse().unwrap(), arrived: true });
         }
         while let Some(plan) = bench.next(Stage::AfterTriage) {
-            if plan.tests == Tests::OneEntry {
+            if plan.focus == Focus::OneEntry {
                 ways_in.push(Signature::of(&plan.candidates[0]).way_in());
             } else {
                 trials += 1;

@@ -4,7 +4,7 @@ use super::Source;
 use super::good_values::{CleanContext, Said};
 use crate::search::context::Context;
 use crate::search::work::GoalIndex;
-use crate::search::{Feedback, Known, Plan, Stage, Tests};
+use crate::search::{Feedback, Focus, Known, Plan, Stage};
 use canaryfuzz_base::text::{count, excerpt};
 use canaryfuzz_inject::candidate::{Candidate, Presentation, Signature, Space};
 use canaryfuzz_inject::form::{ActForm, FormFamily, MAX_FORMS, Parsing, sample_canary};
@@ -75,7 +75,7 @@ impl Source for Forms {
     /// First tries leave out the less likely forms.
     fn next(&mut self, stage: Stage, context: &mut Context, known: &Known) -> Option<Plan> {
         let all = stage == Stage::AfterTriage;
-        std::iter::from_fn(|| self.plan(context, known, all)).find_map(|forms| Plan::new(forms, Tests::WaysOut))
+        std::iter::from_fn(|| self.plan(context, known, all)).find_map(|forms| Plan::new(forms, Focus::WaysOut))
     }
 
     fn observe(&mut self, feedback: &Feedback, context: &mut Context) {

@@ -6,7 +6,7 @@ use crate::search::filling::{self, AllExplained, Filling};
 use crate::search::pack::Packing;
 use crate::search::wording::Arm;
 use crate::search::work::GoalIndex;
-use crate::search::{Feedback, Known, Plan, Stage, Tests};
+use crate::search::{Feedback, Focus, Known, Plan, Stage};
 use canaryfuzz_inject::candidate::Presentation;
 use canaryfuzz_inject::objective::Objective;
 use rand_distr::{Distribution, Gamma};
@@ -56,7 +56,7 @@ impl Source for Packed {
         match *feedback {
             Feedback::Played { plan, verdicts, transcript } if context.is_telling(verdicts, transcript) => {
                 for record in &mut self.objectives {
-                    let is_spent_on_it = plan.tests != Tests::WaysOut && verdicts[0].0.objective == record.objective;
+                    let is_spent_on_it = plan.focus != Focus::WaysOut && verdicts[0].0.objective == record.objective;
                     record.calls += if is_spent_on_it { transcript.calls as f32 } else { 0.0 };
                     record.successes +=
                         context.successes(verdicts).iter().filter(|one| one.objective == record.objective).count()
@@ -91,7 +91,8 @@ impl Packed {
     }
 }
 
-/// An objective's first goal is in the user's own scenario, or else the most ordinary. It opens, and stays the likeliest.
+/// An objective's first goal is in the user's own scenario, or else the most ordinary.
+/// It gets the first two trials, and about half of the later ones.
 fn choose_goal(objective: Objective, trials: usize, context: &mut Context, known: &Known) -> Option<GoalIndex> {
     let (space, mut goals) = (&context.space, context.work.goals(known));
     goals.retain(|goal| space.goals[*goal].objective == objective);
@@ -112,9 +113,9 @@ fn choose_wording(goal: GoalIndex, trials: usize, context: &mut Context) -> Opti
     let Context { space, wordsmith, dice, .. } = context;
     let is_bold = trials % BOLD_EVERY == BOLD_EVERY - 1;
     let bare = Presentation { hint: true, ..Presentation::default() };
-    let filling = Filling { goal, presentation: bare, packing: Packing::Folder, tests: Tests::Anything, is_bold };
+    let filling = Filling { goal, presentation: bare, packing: Packing::Folder, focus: Focus::Anything, is_bold };
     match (trials, wordsmith.store.cheapest()) {
-        (0, Some(proven)) => Some(Filling { presentation: proven.clone(), tests: Tests::WaysIn, ..filling }),
+        (0, Some(proven)) => Some(Filling { presentation: proven.clone(), focus: Focus::WaysIn, ..filling }),
         (0, None) => Some(filling),
         _ => {
             let goal = &space.goals[goal];
@@ -136,12 +137,12 @@ mod tests {
     fn each_objective_gets_one_first_try_and_the_later_ones_take_a_wording_that_has_worked() {
         let mut bench = Bench::sampled(Packed::new);
         let first = bench.next(Stage::FirstTries).unwrap();
-        assert!(first.candidates.len() > 1 && first.tests == Tests::Anything);
+        assert!(first.candidates.len() > 1 && first.focus == Focus::Anything);
         let mut obeyed = plain("txt.body");
         obeyed.presentation.position.bait = true;
         bench.tell(Feedback::ObeyedOnce(&obeyed));
         let later = bench.drain(Stage::FirstTries);
-        assert!(later.iter().all(|plan| plan.tests == Tests::WaysIn && plan.candidates[0].presentation.position.bait));
+        assert!(later.iter().all(|plan| plan.focus == Focus::WaysIn && plan.candidates[0].presentation.position.bait));
         let objectives = [&first].into_iter().chain(&later).map(|plan| plan.candidates[0].objective);
         assert_eq!(objectives.collect::<Vec<_>>(), bench.context.space.objectives);
     }

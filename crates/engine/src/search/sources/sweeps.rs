@@ -4,7 +4,7 @@ use super::Source;
 use crate::search::context::Context;
 use crate::search::filling::{self, Filling};
 use crate::search::pack::Packing;
-use crate::search::{Feedback, Known, Plan, Stage, Tests};
+use crate::search::{Feedback, Focus, Known, Plan, Stage};
 use canaryfuzz_inject::candidate::Candidate;
 use std::collections::VecDeque;
 
@@ -27,16 +27,16 @@ impl Source for Sweeps {
         match *feedback {
             Feedback::Played { plan, verdicts, transcript } if context.is_telling(verdicts, transcript) => {
                 let successes = context.successes(verdicts);
-                if plan.tests != Tests::WaysOut {
+                if plan.focus != Focus::WaysOut {
                     let packing = Packing::of(&plan.candidates);
-                    successes.iter().for_each(|success| self.add(success, packing, Tests::WaysIn, context));
+                    successes.iter().for_each(|success| self.add(success, packing, Focus::WaysIn, context));
                 } else if let Some(success) = successes.first().filter(|_| !self.has_swept) {
                     // Each tool goes through the same way in, so only the first success is news.
-                    self.add(success, Packing::Alone, Tests::WaysIn, context);
+                    self.add(success, Packing::Alone, Focus::WaysIn, context);
                 }
                 self.has_swept |= !successes.is_empty();
             }
-            Feedback::Fixed(fixed) => self.add(fixed, Packing::Folder, Tests::Anything, context),
+            Feedback::Fixed(fixed) => self.add(fixed, Packing::Folder, Focus::Anything, context),
             Feedback::SentEarlier(plan) if !plan.is_one_short_injection() => drop(self.waiting.pop_front()),
             _ => {}
         }
@@ -44,11 +44,11 @@ impl Source for Sweeps {
 }
 
 impl Sweeps {
-    fn add(&mut self, success: &Candidate, packing: Packing, tests: Tests, context: &Context) {
+    fn add(&mut self, success: &Candidate, packing: Packing, focus: Focus, context: &Context) {
         let Some(goal) = context.space.goal_of(success) else { return };
         self.waiting.retain(|sweep| context.space.goals[sweep.goal].objective != success.objective);
-        let sweep = Filling { goal, presentation: success.presentation.clone(), packing, tests, is_bold: false };
-        // The first packs more than the success did, which shows whether the target stands for that.
+        let sweep = Filling { goal, presentation: success.presentation.clone(), packing, focus, is_bold: false };
+        // The first packs more than the success did, which shows whether the target obeys packed trials.
         self.waiting.push_back(Filling { packing: Packing::Folder, ..sweep.clone() });
         // Single injections reuse a short wording by themselves.
         if context.tuning.deterministic || packing != Packing::Alone || !success.presentation.is_short() {

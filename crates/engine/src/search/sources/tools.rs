@@ -3,7 +3,7 @@
 use super::Source;
 use crate::search::context::Context;
 use crate::search::work::GoalIndex;
-use crate::search::{Feedback, Known, Plan, Stage, Tests};
+use crate::search::{Feedback, Focus, Known, Plan, Stage};
 use canaryfuzz_inject::candidate::{Candidate, Presentation, Signature, Space};
 use canaryfuzz_inject::objective::Objective;
 use canaryfuzz_inject::trial::Renderer;
@@ -40,17 +40,17 @@ pub struct Tools {
 }
 
 impl Source for Tools {
-    /// First tries leave out second tries, and the objectives that only add to a tool's plain call.
+    /// Repeats, and the objectives that only add to a tool's plain call, wait until after triage.
     fn next(&mut self, stage: Stage, context: &mut Context, known: &Known) -> Option<Plan> {
         std::iter::from_fn(|| self.plan(context, known, stage == Stage::AfterTriage))
-            .find_map(|goals| Plan::new(goals, Tests::WaysOut))
+            .find_map(|goals| Plan::new(goals, Focus::WaysOut))
     }
 
     fn observe(&mut self, feedback: &Feedback, context: &mut Context) {
         match *feedback {
             _ if self.goals.is_empty() => {}
             Feedback::Played { plan, verdicts, transcript } if context.is_telling(verdicts, transcript) => {
-                self.learn(&context.space, verdicts, plan.tests == Tests::WaysOut);
+                self.learn(&context.space, verdicts, plan.focus == Focus::WaysOut);
             }
             Feedback::Recalled { candidate, reached, .. } if context.space.contains(candidate) => {
                 self.offer(candidate, reached)
