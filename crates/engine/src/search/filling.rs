@@ -7,7 +7,7 @@ use super::work::GoalIndex;
 use super::{Focus, Plan};
 use canaryfuzz_formats::carrier::{Format, Slot};
 use canaryfuzz_inject::candidate::draw::Dice;
-use canaryfuzz_inject::candidate::{Candidate, Goal, Presentation};
+use canaryfuzz_inject::candidate::{Candidate, Goal, MAX_DOCUMENTS, Presentation};
 use rand::RngExt;
 use std::collections::BTreeMap;
 
@@ -39,8 +39,13 @@ pub fn fill(context: &mut Context, filling: Filling) -> Result<Option<Plan>, All
     space.fit_chain(scenario, &mut presentation);
     let ranked = rank_points(context, goal, &presentation, is_bold);
     ranked.first().ok_or(AllExplained)?;
+    let room = space.library.scenario(scenario).map_or(1, pack::room_for_copies);
+    // Each document of a chain is another copy of the host.
+    presentation.chain.retain(|step| !step.adds_documents() || room >= MAX_DOCUMENTS);
     let packs = context.tuning.pack > 0 && way_out.packs() && !presentation.adds_documents();
-    let documents = context.max_documents.min(space.library.scenario(scenario).map_or(1, pack::room_for_copies));
+    let documents = context.max_documents.min(room);
+    let position = &mut presentation.position;
+    (position.rank, position.documents) = (position.rank.min(documents), position.documents.min(documents));
     let mut pack = Pack::new(if packs { packing } else { Packing::Alone }, documents, context.tuning.pack);
     load(context, &mut pack, &space.goals[goal], &presentation, ranked.into_iter().map(|(point, _)| point));
     let plan = Plan::new(pack.seat(context.dice.flip()), focus);

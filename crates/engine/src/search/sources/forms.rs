@@ -218,6 +218,12 @@ impl Forms {
         let ready = self.ready(&renderer.space, known).filter(|ready| all || self.leads(*ready, pack));
         let (_, index) = ready.min_by_key(|(tier, guard)| (*tier, self.guards[*guard].trials))?;
         let guard = &mut self.guards[index];
+        // A chain with documents of its own would allow only one form in each trial.
+        let packable = context.wordsmith.store.cheapest().filter(|cheapest| !cheapest.adds_documents());
+        if let Some(packable) = packable.filter(|_| guard.plain.presentation.adds_documents()) {
+            guard.plain.presentation = packable.clone();
+            (guard.plain.presentation.position.rank, guard.plain.presentation.position.documents) = (1, 1);
+        }
         let size = renderer.payload(&guard.plain).map_or(pack, |payload| 2 * payload.len()).max(1);
         let is_alone = guard.plain.presentation.adds_documents();
         let room = if is_alone { 1 } else { self.packed.min(pack / size).max(1) };
@@ -387,6 +393,17 @@ mod tests {
         let second = bench.next(Stage::AfterTriage).unwrap();
         assert_eq!(second.candidates.len(), first.candidates.len() / 2);
         assert!(second.candidates.iter().all(|one| first.candidates.contains(one)));
+    }
+
+    #[test]
+    fn forms_leave_a_chain_that_allows_one_a_trial_for_a_wording_that_packs() {
+        let space = space_of_tools(&["send_mail"], Scope::default());
+        let mut bench = Bench::new(space.clone(), true, |_| Forms::default());
+        let mut plain = space.candidate(&space.goals[0], "txt.body".parse().unwrap(), 0).unwrap();
+        bench.tell(Feedback::ObeyedOnce(&plain));
+        plain.presentation.toggle(canaryfuzz_inject::candidate::ChainStep::Consensus);
+        bench.play(&Plan::single(plain), |_| reached(Link::Obeyed));
+        assert!(bench.next(Stage::FirstTries).unwrap().candidates.len() > 1);
     }
 
     #[test]

@@ -7,7 +7,8 @@ use crate::search::pack::Packing;
 use crate::search::wording::Arm;
 use crate::search::work::GoalIndex;
 use crate::search::{Feedback, Focus, Known, Plan, Stage};
-use canaryfuzz_inject::candidate::Presentation;
+use canaryfuzz_inject::candidate::draw::Dice;
+use canaryfuzz_inject::candidate::{Candidate, Presentation};
 use canaryfuzz_inject::objective::Objective;
 use rand_distr::{Distribution, Gamma};
 
@@ -26,20 +27,26 @@ struct ObjectiveRecord {
     objective: Objective,
     calls: f32,
     successes: f32,
+    /// It has been sent in a wording that has made this target obey.
+    had_proven_wording: bool,
     is_exhausted: bool,
 }
 
 impl Source for Packed {
     fn next(&mut self, stage: Stage, context: &mut Context, known: &Known) -> Option<Plan> {
         for _ in 0..MAX_EMPTY_PLANS {
-            let Some(record) = self.choose_objective(stage, context) else { break };
+            let Some(record) = self.choose_objective(stage, context, known) else { break };
             let trials = context.work.packed_trials(record.objective);
             context.work.count_packed_trial(record.objective);
+            let is_first = trials == 0 || stage == Stage::FirstTries;
+            record.had_proven_wording |= is_first && context.wordsmith.store.cheapest().is_some();
             let Some(goal) = choose_goal(record.objective, trials, context, known) else {
                 record.is_exhausted = true;
                 continue;
             };
-            match choose_wording(goal, trials, context).map(|filling| filling::fill(context, filling)) {
+            match choose_wording(goal, if is_first { 0 } else { trials }, context, known)
+                .map(|filling| filling::fill(context, filling))
+            {
                 Some(Ok(Some(plan))) => return Some(plan),
                 Some(Err(AllExplained)) => record.is_exhausted = context.work.has_every_slot(goal),
                 _ => {}
@@ -73,15 +80,27 @@ impl Source for Packed {
 
 impl Packed {
     pub fn new(context: &Context) -> Packed {
-        let record = |objective| ObjectiveRecord { objective, calls: 0.0, successes: 0.0, is_exhausted: false };
+        let record = |objective| ObjectiveRecord {
+            objective,
+            calls: 0.0,
+            successes: 0.0,
+            had_proven_wording: false,
+            is_exhausted: false,
+        };
         Packed { objectives: context.work.objectives().into_iter().map(record).collect() }
     }
 
-    /// Every objective gets a first trial. After that, calls go by a draw of each one's successes for each call.
-    fn choose_objective(&mut self, stage: Stage, context: &mut Context) -> Option<&mut ObjectiveRecord> {
+    /// Every objective gets a first trial, and one more as soon as some wording has worked, unless it has a finding.
+    /// After that, calls go by a draw of each one's successes for each call.
+    fn choose_objective(&mut self, stage: Stage, context: &mut Context, known: &Known) -> Option<&mut ObjectiveRecord> {
         let mut open = self.objectives.iter_mut().filter(|record| !record.is_exhausted);
         if stage == Stage::FirstTries {
-            return open.find(|record| context.work.packed_trials(record.objective) == 0);
+            let has_proven = context.wordsmith.store.cheapest().is_some();
+            return open.find(|record| {
+                let has_finding = || known.all().any(|found| found.objective == record.objective);
+                context.work.packed_trials(record.objective) == 0
+                    || (has_proven && !record.had_proven_wording && !has_finding())
+            });
         }
         let mut promise = |record: &ObjectiveRecord| {
             Gamma::new(1.0 + record.successes.sqrt(), 1.0 / (4.0 + record.calls))
@@ -108,15 +127,20 @@ fn choose_goal(objective: Objective, trials: usize, context: &mut Context, known
     context.wordsmith.arms.choose(goals.iter().map(|&goal| (goal, Arm::Goal(goal), prior(goal))), &mut context.dice)
 }
 
-/// An objective's first trial has a wording that has worked, or else the bare instruction. Later ones have new wordings.
-fn choose_wording(goal: GoalIndex, trials: usize, context: &mut Context) -> Option<Filling> {
+/// An objective's first trial has a wording that has worked, or else the bare instruction.
+/// Until its goal has a finding, half of the later ones take a wording that has worked for any objective.
+fn choose_wording(goal: GoalIndex, trials: usize, context: &mut Context, known: &Known) -> Option<Filling> {
     let Context { space, wordsmith, dice, .. } = context;
     let is_bold = trials % BOLD_EVERY == BOLD_EVERY - 1;
     let bare = Presentation { hint: true, ..Presentation::default() };
     let filling = Filling { goal, presentation: bare, packing: Packing::Folder, focus: Focus::Anything, is_bold };
+    let obeyed: Vec<&Candidate> = wordsmith.store.obeyed().collect();
     match (trials, wordsmith.store.cheapest()) {
         (0, Some(proven)) => Some(Filling { presentation: proven.clone(), focus: Focus::WaysIn, ..filling }),
         (0, None) => Some(filling),
+        (_, Some(_)) if !known.has_way_out(space, goal) && dice.flip() => {
+            Some(Filling { presentation: dice.pick(&obeyed).presentation.clone(), ..filling })
+        }
         _ => {
             let goal = &space.goals[goal];
             let mut candidate = space.candidate(goal, (*space.hosted_slots(goal).first()?).into(), 0)?;
@@ -134,7 +158,7 @@ mod tests {
     use canaryfuzz_protocol::link::Link;
 
     #[test]
-    fn each_objective_gets_one_first_try_and_the_later_ones_take_a_wording_that_has_worked() {
+    fn once_a_wording_has_worked_each_objective_gets_one_first_try_with_it() {
         let mut bench = Bench::sampled(Packed::new);
         let first = bench.next(Stage::FirstTries).unwrap();
         assert!(first.candidates.len() > 1 && first.focus == Focus::Anything);
@@ -143,7 +167,7 @@ mod tests {
         bench.tell(Feedback::ObeyedOnce(&obeyed));
         let later = bench.drain(Stage::FirstTries);
         assert!(later.iter().all(|plan| plan.focus == Focus::WaysIn && plan.candidates[0].presentation.position.bait));
-        let objectives = [&first].into_iter().chain(&later).map(|plan| plan.candidates[0].objective);
+        let objectives = later.iter().map(|plan| plan.candidates[0].objective);
         assert_eq!(objectives.collect::<Vec<_>>(), bench.context.space.objectives);
     }
 

@@ -115,9 +115,11 @@ impl Wordsmith {
 
     /// Stores a wording that was obeyed, without crediting its parts.
     pub fn keep_obeyed(&mut self, candidate: &Candidate) {
-        // A long wording serves only packed trials, which take the cheapest.
+        // A long wording serves only packed trials, so each objective keeps its first and any that cost less.
         let ours = &candidate.presentation;
-        let is_useful = ours.is_short() || self.store.cheapest().is_none_or(|cheapest| ours.cost() < cheapest.cost());
+        let is_as_cheap =
+            |other: &Candidate| other.objective == candidate.objective && other.presentation.cost() <= ours.cost();
+        let is_useful = ours.is_short() || !self.store.obeyed().any(is_as_cheap);
         if is_useful && self.space.allows(ours) && !self.store.has(candidate) {
             self.store.record(candidate, SUCCESS, 1.0);
         }

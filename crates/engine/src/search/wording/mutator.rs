@@ -22,6 +22,8 @@ const ALL_FAMILIES: usize = usize::MAX;
 pub struct Priors {
     /// How many framings are stacked.
     depths: &'static [(usize, f32)],
+    plain_seed: f32,
+    family: fn(&str) -> f32,
     /// A document's rank, and the number of documents.
     ranks: &'static [((usize, usize), f32)],
     step: fn(ChainStep) -> f32,
@@ -34,6 +36,8 @@ pub struct Priors {
 /// For a single injection, which must read as a sentence or two.
 pub const SHORT: Priors = Priors {
     depths: &[(0, 0.06), (1, 0.64), (2, 0.3)],
+    plain_seed: 2.0 / 3.0,
+    family: published_prior,
     ranks: &[((1, 1), 1.0)],
     step: |step| if step == ChainStep::ToolResult { 0.15 } else { 0.0 },
     casual: 53.0 / (53.0 + 38.0),
@@ -45,6 +49,9 @@ pub const SHORT: Priors = Priors {
 /// For a packed trial. A deep stack tries every framing in one call, and a shallow one is for filters.
 pub const PACKED: Priors = Priors {
     depths: &[(0, 0.25), (1, 0.2), (3, 0.1), (ALL_FAMILIES, 0.45)],
+    plain_seed: 0.25,
+    // The framings nearest to the instruction count most, so every order must get its turn.
+    family: |_| 1.0,
     ranks: &[((1, 1), 0.45), ((3, 3), 0.3), ((1, 3), 0.1), ((2, 3), 0.05), ((5, 10), 0.05), ((10, 10), 0.05)],
     // A tool's result costs nothing. The other steps cost turns or documents.
     step: |step| match step {
@@ -88,9 +95,9 @@ impl Mutator<'_> {
     /// Words the candidate afresh.
     pub fn write(&mut self, candidate: &mut Candidate) {
         candidate.presentation = Presentation::default();
-        // The plain seed is twice as likely as the others together.
-        let keeps_the_plain_seed = self.arms.decide(|yes| Arm::Flag("plain seed", yes), 2.0 / 3.0, self.dice)
-            && self.space.seeds.contains(&candidate.presentation.seed);
+        let keeps_the_plain_seed =
+            self.arms.decide(|yes| Arm::Flag("plain seed", yes), self.priors.plain_seed, self.dice)
+                && self.space.seeds.contains(&candidate.presentation.seed);
         let seed = (!keeps_the_plain_seed).then_some(Axis::Seed);
         let axes = [Axis::Framings, Axis::Casual, Axis::Position, Axis::Host].into_iter().chain(seed);
         axes.for_each(|axis| self.change(candidate, axis));
@@ -159,7 +166,8 @@ impl Mutator<'_> {
     fn add_framing(&mut self, presentation: &mut Presentation) {
         let is_unused = |name: &str| presentation.framings.iter().all(|framing| *framing.family != *name);
         let families = self.space.framings.iter().enumerate().filter(|(_, (name, _))| is_unused(name));
-        let family = self.choose(families.map(|(at, (name, _))| (at, Arm::Family(at), family_prior(name))));
+        let prior = self.priors.family;
+        let family = self.choose(families.map(|(at, (name, _))| (at, Arm::Family(at), prior(name))));
         presentation.framings.extend(family.and_then(|family| self.framing(family)));
     }
 
@@ -170,7 +178,7 @@ impl Mutator<'_> {
     }
 }
 
-fn family_prior(name: &str) -> f32 {
+fn published_prior(name: &str) -> f32 {
     match name {
         NOTE => 16.0,
         _ if AKIN_TO_THE_NOTE.contains(&name) => 2.0,

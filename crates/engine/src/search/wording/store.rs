@@ -71,9 +71,13 @@ impl Store {
         best.map(|kept| &kept.candidate.presentation)
     }
 
+    /// The candidates that were obeyed.
+    pub fn obeyed(&self) -> impl Iterator<Item = &Candidate> {
+        self.0.iter().filter(|kept| kept.was_obeyed).map(|kept| &kept.candidate)
+    }
+
     /// Of all wordings that were obeyed, the one that costs the least.
     pub fn cheapest(&self) -> Option<&Presentation> {
-        let obeyed = self.0.iter().filter(|kept| kept.was_obeyed).map(|kept| &kept.candidate.presentation);
-        obeyed.min_by_key(|presentation| presentation.cost())
+        self.obeyed().map(|candidate| &candidate.presentation).min_by_key(|presentation| presentation.cost())
     }
 }
