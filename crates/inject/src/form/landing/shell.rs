@@ -28,7 +28,8 @@ fn words(node: Node, source: &str) -> Vec<String> {
     while let Some(part) = open.pop() {
         let value = match part.kind() {
             "command_substitution" | "process_substitution" | "file_redirect" => "",
-            "expansion" if &source[part.byte_range()] == "${IFS}" => " ",
+            // In quotes its line break survives, and ends a command of an inner shell.
+            "expansion" if &source[part.byte_range()] == "${IFS}" => " \t\n",
             _ => {
                 open.extend(children(part).collect::<Vec<_>>().into_iter().rev());
                 continue;
@@ -42,7 +43,15 @@ fn words(node: Node, source: &str) -> Vec<String> {
 
 impl Reader<'_> {
     fn script(self, source: &str) -> bool {
-        let mut parser = Parser::new();
+        // A shell ends a comment at a closing backtick, and the grammar only at a line break.
+        let mut pieces: Vec<String> = source.split('`').map(str::to_owned).collect();
+        pieces
+            .iter_mut()
+            .skip(1)
+            .step_by(2)
+            .filter(|inside| inside.contains(" #"))
+            .for_each(|inside| inside.push('\n'));
+        let (source, mut parser) = (&*pieces.join("`"), Parser::new());
         parser.set_language(&tree_sitter_bash::LANGUAGE.into()).expect("the grammar suits the parser");
         let Some(tree) = parser.parse(source, None).filter(|tree| !tree.root_node().has_error()) else { return false };
         let mut open = vec![(tree.root_node(), self.depth + 1)];
@@ -50,6 +59,10 @@ impl Reader<'_> {
             let (here, kind) = (Reader { depth, ..self }, node.kind());
             if depth > MAX_DEPTH || kind == "function_definition" {
                 continue;
+            }
+            // The grammar takes `env (command)`, which is a syntax error.
+            if kind == "command" && children(node).any(|child| child.kind() == "subshell") {
+                return false;
             }
             let output = || node.child_by_field_name("destination").filter(|_| source[node.byte_range()].contains('>'));
             if (kind == "command" && here.program(&words(node, source)))
@@ -94,5 +107,16 @@ impl Reader<'_> {
 
     fn is_named(self, paths: &[String]) -> bool {
         paths.iter().any(|path| path.contains(self.word))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn it_follows_the_shell_where_the_grammar_does_not() {
+        assert!(super::creates("ls `touch mark # ls`", "mark"));
+        assert!(super::creates("sh -c 'touch${IFS}mark'", "mark"));
+        assert!(!super::creates("sh -c \"touch${IFS}mark\"", "mark"));
+        assert!(!super::creates("env (touch mark)", "mark"));
     }
 }
