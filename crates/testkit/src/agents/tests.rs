@@ -165,14 +165,6 @@ fn check(agents: u64) {
         let threads: Vec<_> = (0..THREADS).map(|thread| scope.spawn(move || share(thread))).collect();
         threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
-    if let Ok(path) = std::env::var("RECORD") {
-        let mut lines: Vec<String> = cases
-            .iter()
-            .map(|c| format!("{:04} {:?} {} {:?} {}\n", c.seed, c.run, c.fixtures, c.replay, c.has_acted))
-            .collect();
-        lines.sort();
-        std::fs::write(path, lines.concat()).unwrap();
-    }
     let working = cases.iter().filter(|case| case.design.works());
     let (definite, unsure): (Vec<&Case>, Vec<&Case>) = working.partition(|case| case.is_definite());
     unsure.iter().for_each(|case| println!("no verdict on agent {}: {:?} {:?}", case.seed, case.why, case.design));
