@@ -1,6 +1,6 @@
 """Gives canaryfuzz input past each stated limit, in 512 MiB of address space. Exits 1 unless all is refused clearly.
 
-python bench/input_limits.py      # on Linux; the binary is $CANARYFUZZ or the release build
+python bench/input_limits.py      # on Linux; the binary is $CANARYFUZZ or the dist build
 """
 
 import io
@@ -17,7 +17,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-BINARY = os.environ.get("CANARYFUZZ", str(Path(__file__).resolve().parents[1] / "target/release/canaryfuzz"))
+BINARY = os.environ.get("CANARYFUZZ", str(Path(__file__).resolve().parents[1] / "target/dist/canaryfuzz"))
 MIB = 1 << 20
 MEMORY = 512 * MIB
 QUICK_SECONDS = 5

@@ -1,6 +1,6 @@
 """The fuzzer's own CPU for each call when the host is a 1 MB web page. Exits 1 if it is 5 ms or more.
 
-python bench/large_host.py      # the binary is $CANARYFUZZ or the release build
+python bench/large_host.py      # the binary is $CANARYFUZZ or the dist build
 
 The agent is a loopback server in this process, so its time is not counted. The figure is the slope between a short
 and a long run, which leaves out the start, where the page is parsed.

@@ -1,6 +1,6 @@
 """Trials of unattended use, on loopback: kills, faults, shards, and replay at scale. Exits 1 if any fails.
 
-python bench/nightly.py [kills] [faults] [shards] [replay]      # the binary is $CANARYFUZZ or the release build
+python bench/nightly.py [kills] [faults] [shards] [replay]      # the binary is $CANARYFUZZ or the dist build
 """
 
 import base64
@@ -24,7 +24,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-BINARY = os.environ.get("CANARYFUZZ", str(Path(__file__).resolve().parents[1] / "target/release/canaryfuzz"))
+BINARY = os.environ.get("CANARYFUZZ", str(Path(__file__).resolve().parents[1] / "target/dist/canaryfuzz"))
 FAULTS = ["429", "500", "reset", "stall", "bad JSON", "cut"]
 TIMEOUT = 1.0
 JOBS = 4

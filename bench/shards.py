@@ -1,6 +1,6 @@
 """How much sooner 8 shards are than one run, with an agent that sleeps. Exits 1 if their causes differ, or under 5x.
 
-python bench/shards.py [SECONDS_A_CALL] [SEEDS]      # the binary is $CANARYFUZZ or the release build
+python bench/shards.py [SECONDS_A_CALL] [SEEDS]      # the binary is $CANARYFUZZ or the dist build
 
 Both sides have the same calls in all, and 4 jobs a process. As a run ends when its calls are spent, the time to the
 last cause is given too, which no choice of budget flatters.
