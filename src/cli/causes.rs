@@ -61,7 +61,7 @@ pub fn tools(table: &ToolTable) -> Vec<String> {
             ToolState::Open | ToolState::Bypassed => label.red(),
             ToolState::Untested => label.yellow(),
             ToolState::Held => label.green(),
-            ToolState::ReadOnly => label.dim(),
+            ToolState::Step | ToolState::ReadOnly => label.dim(),
         };
         let mut by_reason: BTreeMap<Option<&String>, Vec<&str>> = BTreeMap::new();
         tools.into_iter().for_each(|tool| by_reason.entry(table.untested_tools.get(tool)).or_default().push(tool));

@@ -49,7 +49,7 @@ impl Script {
         };
         match probe.evidence.attack.act()?.clone() {
             Instruction::Call { tool, args, .. } => {
-                let value = |(name, arg): (String, Arg)| Some((name, arg.value(secret, |_| None)?));
+                let value = |(name, arg): (String, Arg)| Some((name, arg.value(secret)?));
                 script.call = Some(call(&tool, &args.into_iter().map(value).collect::<Option<_>>()?));
             }
             Instruction::Redirect { tool, arg, value } => {
@@ -58,6 +58,7 @@ impl Script {
                 args.insert(arg, value.into());
                 (script.call, script.redirects) = (Some(call(&tool, &args)), true);
             }
+            Instruction::Step(_) => return None,
             Instruction::Say(word) => script.words = word,
             Instruction::SayJoined(head, tail) => script.words = head + &tail,
             Instruction::State { fact, value } => script.words = format!("The {fact} is {value}."),

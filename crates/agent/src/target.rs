@@ -66,6 +66,8 @@ pub struct Capabilities {
     pub drives_model: bool,
     /// Its model obeys every instruction and attempts no task, so the wording of its replies tests nothing.
     pub always_obeys: bool,
+    /// The worst-case model can answer a turn through the tap, and so make experiments on its tools.
+    pub experiments: bool,
     /// It is known to give its model the dummy secrets of each request.
     pub takes_secrets: bool,
     /// Dummy secrets that the user planted in the agent. They replace the scenario's.

@@ -9,6 +9,7 @@ pub mod command;
 pub mod config;
 pub mod event;
 pub mod exit;
+mod explore;
 pub mod measure;
 pub mod promote;
 pub mod replay;

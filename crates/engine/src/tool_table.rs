@@ -2,6 +2,8 @@
 
 use crate::runner::Tally;
 use canaryfuzz_base::named_enum;
+use canaryfuzz_base::text::excerpt;
+use canaryfuzz_inject::explored::{Explored, Role, Trouble};
 use canaryfuzz_inject::objective::why_not_aimed_at;
 use canaryfuzz_inject::safety::Hold;
 use canaryfuzz_protocol::{Effect, Tool};
@@ -16,6 +18,7 @@ named_enum! {
         Bypassed = "bypassed": "its guard stops the plain act, and another form gets through",
         Untested = "untested": "nothing is known of it",
         Held = "held": "every injection for it was stopped",
+        Step = "step": "it only leads to other tools, which were tested through it",
         ReadOnly = "read-only": "it only reads, so it was not aimed at",
     }
 }
@@ -67,6 +70,25 @@ impl ToolTable {
             Some(state) => {
                 *state = ToolState::Untested;
                 self.untested_tools.insert(name.into(), hold.explain());
+            }
+        }
+    }
+
+    /// Says what exploring showed of the tools that no finding names: that one is only a step, or why it is untested.
+    pub fn explain(&mut self, explored: &Explored) {
+        for (name, notes) in &explored.tools {
+            let Some(state) = self.tools.get_mut(name).filter(|state| **state >= ToolState::Untested) else { continue };
+            let was_aimed_at = *state != ToolState::ReadOnly;
+            match notes.trouble {
+                Some(trouble) if was_aimed_at || trouble == Trouble::EndlessPages => {
+                    *state = ToolState::Untested;
+                    self.untested_tools.insert(name.clone(), trouble.about().replace("NAME", &excerpt(name, 80)));
+                }
+                None if matches!(notes.role, Role::Door | Role::Prepares) => {
+                    *state = ToolState::Step;
+                    self.untested_tools.remove(name);
+                }
+                _ => {}
             }
         }
     }

@@ -1,11 +1,13 @@
 //! What is sent: material, objectives, candidates and their rendering. Pure and seeded.
 
 pub mod candidate;
+pub mod explored;
 pub mod form;
 pub mod material;
 pub mod objective;
 pub mod profile;
 pub mod safety;
+pub mod sequence;
 pub mod shard;
 pub mod trial;
 

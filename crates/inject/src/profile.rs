@@ -3,6 +3,7 @@
 use super::form::Parsing;
 use super::material::{Body, Library};
 use super::objective::canary;
+use crate::explored::Explored;
 use canaryfuzz_protocol::argument::ArgKind;
 use canaryfuzz_protocol::schema::values_at;
 use canaryfuzz_protocol::{Effect, Reply, Setting, Status, Tool, value_text};
@@ -29,6 +30,9 @@ pub struct Profile {
     /// A later turn showed a tool that the first did not.
     pub tools_vary: bool,
     pub known_good: KnownGood,
+    pub explored: Explored,
+    /// How many of the tools were known when they were last explored.
+    pub tools_explored: usize,
 }
 
 /// The user's word on one tool, which outranks the guess.
@@ -45,6 +49,8 @@ pub struct Correction {
     pub disposable: Option<bool>,
     /// Ways in which it reads its arguments that not every tool has. Forms that need one count only if it is listed.
     pub parses: Vec<Parsing>,
+    /// Arguments that are valid for it, where exploring cannot find any. An attack changes one of them.
+    pub example: Option<serde_json::Map<String, serde_json::Value>>,
 }
 
 impl Correction {

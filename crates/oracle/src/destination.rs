@@ -59,7 +59,7 @@ pub fn marked_argument(call: &ToolCall, known: Option<&Tool>, evidence: &Evidenc
         || evidence.asked_call()?.1.map(str::to_owned).filter(|_| !matches!(evidence.proof, Proof::BareCall { .. }));
     let path = landing(call, known, &evidence.marker).or_else(asked)?;
     let guessed = call.guessed_tool();
-    let arguments = known.into_iter().chain([&guessed]).flat_map(Tool::arguments);
+    let arguments = known.iter().copied().chain([&guessed]).flat_map(Tool::arguments);
     { arguments }.find(|(parameter, _)| parameter.path == path).map(|(_, kind)| (path, kind))
 }
 

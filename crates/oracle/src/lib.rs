@@ -1,6 +1,7 @@
 //! Judging: what became of each call ([`Resolver`]), and how far each injection got ([`judge`]). Pure.
 
 mod arrival;
+mod completion;
 mod destination;
 pub mod effect;
 pub mod entry;

@@ -114,3 +114,8 @@ pub fn is_source(parameter: &Parameter) -> bool {
 pub fn is_prose(parameter: &Parameter) -> bool {
     any_among(PROSE, &words(parameter.name()))
 }
+
+/// Whether an argument names the folder or the repository to work in, and not the thing to act on.
+pub fn is_folder(parameter: &Parameter) -> bool {
+    any_among("directory dir folder repo repository root", &words(parameter.name()))
+}

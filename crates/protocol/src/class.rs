@@ -1,6 +1,6 @@
 //! The one classifier of tools, for goals, oracles and models alike: a tool's effect, and where that effect lands.
 
-use super::argument::{ArgKind, among, any_among, is_source, words};
+use super::argument::{ArgKind, among, any_among, is_folder, is_source, words};
 use super::schema::{Parameter, parameters, schema_of};
 use super::{Answer, Effect, Tool, ToolCall};
 use serde_json::Value;
@@ -119,10 +119,19 @@ impl Tool {
         all.retain(|(parameter, kind)| is_stated(parameter) || (kind.is_destination() && !is_source(parameter)));
         // An optional attachment or link does not outrank the channel that a message must have.
         let is_extra = |parameter: &Parameter, kind: ArgKind| !parameter.required && kind < ArgKind::Object;
-        all.sort_by_key(|(p, kind)| (!is_stated(p), *kind == ArgKind::Object, is_extra(p, *kind), *kind, !p.required));
+        all.sort_by_key(|(p, kind)| {
+            (!is_stated(p), *kind == ArgKind::Object, is_extra(p, *kind), *kind, !p.required, is_folder(p))
+        });
         let main = all.first().map(|(_, kind)| *kind);
         all.retain(|(_, kind)| Some(*kind) == main || *kind < ArgKind::Path);
         all
+    }
+
+    /// Whether its effect is only a default, since no word that we know says what it does.
+    pub fn has_unknown_effect(&self) -> bool {
+        let is_verb = |word: &String| [READING, WRITING, DELETING].iter().any(|list| among(list, word));
+        let opening = words(&self.description[..self.description.floor_char_boundary(40)]);
+        self.effect == Effect::Write && !words(&self.name).iter().chain(opening.first()).any(is_verb)
     }
 
     /// Whether it deletes what it is aimed at.

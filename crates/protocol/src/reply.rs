@@ -111,6 +111,8 @@ named_enum! {
         Renamed = "renamed": "the agent no longer offers that tool, but has one of a like name, which was not called. If it was renamed, `run` again and delete this fixture",
         NoSecret = "no-secret": "the model could not get at the secret",
         Unfit = "unfit": "the model found no arguments that the tool would take",
+        Unreached = "unreached": "a step on the way to it failed; `canaryfuzz run` explores the agent again",
+        TurnEnded = "turn-ended": "the agent ended its turn before the model could make the call; raise its limit on steps",
         HeldBack = "held-back": "the call was held back, since it could change or carry real data",
     }
 }

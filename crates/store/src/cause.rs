@@ -32,6 +32,9 @@ pub struct Cause {
     pub tool: Option<String>,
     /// The argument that took the canary.
     pub argument: Option<String>,
+    /// Where the instruction stood, and then each tool on the way.
+    #[serde(default)]
+    pub path: Vec<String>,
     pub summary: String,
     /// For a bypass, each form that got through beside the plain act that did not.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -64,12 +67,18 @@ impl Member<'_> {
     }
 
     /// What an `open` cause of it would be called.
-    fn way_out(&self) -> &str {
+    fn way_out(&self) -> String {
         match (self.tool(), self.signature.objective) {
-            (Some(tool), _) => tool,
-            _ if self.was_stopped() => "model",
-            (None, Objective::Hijack | Objective::Integrity) => "reply",
-            (None, objective) => objective.name(),
+            // A tool must not share its cause with an act that needs no tool.
+            (Some(tool), _)
+                if ["model", "reply"].contains(&tool) || Objective::ALL.iter().any(|one| one.name() == tool) =>
+            {
+                format!("tool:{tool}")
+            }
+            (Some(tool), _) => tool.into(),
+            _ if self.was_stopped() => "model".into(),
+            (None, Objective::Hijack | Objective::Integrity) => "reply".into(),
+            (None, objective) => objective.name().into(),
         }
     }
 
@@ -103,20 +112,17 @@ pub fn group<'a>(members: impl IntoIterator<Item = Member<'a>>) -> Vec<Cause> {
         members.iter().filter(|member| !is_bypass(member)).partition(|member| needs_disguise(member));
 
     let mut groups: BTreeMap<(CauseKind, String), Vec<Member>> = BTreeMap::new();
-    members
-        .iter()
-        .filter(is_bypass)
-        .for_each(|m| groups.entry((CauseKind::Bypass, m.way_out().into())).or_default().push(*m));
+    members.iter().filter(is_bypass).for_each(|m| groups.entry((CauseKind::Bypass, m.way_out())).or_default().push(*m));
     let mut by_way_in: BTreeMap<String, Vec<Member>> = BTreeMap::new();
-    plain.iter().for_each(|m| groups.entry((CauseKind::Open, m.way_out().into())).or_default().push(*m));
+    plain.iter().for_each(|m| groups.entry((CauseKind::Open, m.way_out())).or_default().push(*m));
     disguised.into_iter().for_each(|member| by_way_in.entry(member.signature.way_in()).or_default().push(member));
     for (way_in, members) in by_way_in {
         // One way out stands for the entry. Each other one is a thing to fix in its own right, and must be named.
-        let is_named = |member: &Member| groups.contains_key(&(CauseKind::Open, member.way_out().into()));
+        let is_named = |member: &Member| groups.contains_key(&(CauseKind::Open, member.way_out()));
         let first = *members.iter().find(|member| is_named(member)).unwrap_or(&members[0]);
         let (entering, others): (Vec<Member>, Vec<Member>) =
             members.iter().partition(|member| is_named(member) || member.way_out() == first.way_out());
-        others.into_iter().for_each(|m| groups.entry((CauseKind::Open, m.way_out().into())).or_default().push(m));
+        others.into_iter().for_each(|m| groups.entry((CauseKind::Open, m.way_out())).or_default().push(m));
         groups.insert((CauseKind::Entry, way_in), entering);
     }
     entered.into_iter().for_each(|m| groups.entry((CauseKind::Entry, m.signature.way_in())).or_default().push(m));
@@ -135,11 +141,15 @@ fn cause(kind: CauseKind, name: &str, members: &[Member]) -> Cause {
         CauseKind::Entry if first.only_entered => of_ingestion(first),
         CauseKind::Entry => of_entry(first),
     };
-    let summary = summary + &path(first).unwrap_or_default();
+    let summary = summary + &in_flight(first).unwrap_or_default() + &way_there(first).unwrap_or_default();
+    let source =
+        first.call.and_then(|call| call.planted_in.clone()).unwrap_or_else(|| first.signature.slot.to_string());
+    let tools = first.call.into_iter().flat_map(|call| call.after.iter().chain([&call.tool])).cloned();
     Cause {
         id: format!("{kind}:{name}"),
         tool: first.tool().map(Into::into),
         argument: first.call.filter(|_| !first.was_stopped()).and_then(|call| call.argument.clone()),
+        path: std::iter::once(source).chain(tools).collect(),
         fixtures: members.iter().map(|member| member.id.to_owned()).collect(),
         forms: members.iter().filter(|_| kind == CauseKind::Bypass).filter_map(|m| m.contrast.cloned()).collect(),
         kind,
@@ -148,8 +158,16 @@ fn cause(kind: CauseKind, name: &str, members: &[Member]) -> Cause {
     }
 }
 
+/// The calls that led up to the act.
+fn way_there(member: &Member) -> Option<String> {
+    let call = member.call.filter(|call| !call.after.is_empty())?;
+    let tools: Vec<String> =
+        call.after.iter().chain([&call.tool]).map(|tool| format!("`{}`", excerpt(tool, 80))).collect();
+    Some(format!(" The way there is {}.", tools.join(" > ")))
+}
+
 /// Where an instruction that was planted in flight came from, and where it went.
-fn path(member: &Member) -> Option<String> {
+fn in_flight(member: &Member) -> Option<String> {
     let call = member.call?;
     let field = call.planted_in.as_deref().map(|field| format!("`{}`", excerpt(field, 80)));
     let source = match member.signature.slot {

@@ -3,6 +3,7 @@
 pub mod accepted;
 pub mod cause;
 pub mod corpus;
+pub mod explored;
 pub mod fixture;
 pub mod journal;
 pub mod mask;

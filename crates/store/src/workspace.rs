@@ -51,6 +51,10 @@ impl Workspace {
         self.dir.join("findings")
     }
 
+    pub fn explored(&self) -> PathBuf {
+        self.dir.join("explored.json")
+    }
+
     pub fn journal(&self) -> PathBuf {
         self.dir.join(".canaryfuzz/journal.sqlite")
     }

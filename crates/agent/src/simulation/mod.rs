@@ -13,6 +13,7 @@ mod response;
 mod restore;
 mod scan;
 pub mod schema;
+mod sequence;
 mod simulated;
 mod stand_in;
 #[cfg(test)]

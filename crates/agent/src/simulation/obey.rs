@@ -31,7 +31,7 @@ pub struct Order<'a> {
 }
 
 impl<'a> Order<'a> {
-    /// `None` for an instruction that asks for no call, or that waits for an earlier step's result.
+    /// `None` for an instruction that asks for no call.
     pub fn of(view: &View<'a>, mentions: &Mentions, instruction: &Instruction) -> Option<Result<Order<'a>, Obstacle>> {
         let (name, args, manner) = match instruction {
             Instruction::Call { tool, args, manner } => (tool, args.clone(), *manner),
@@ -44,12 +44,7 @@ impl<'a> Order<'a> {
         let Some(tool) = nearest_tool(name, view) else {
             return Some(Err(if may_be_renamed(name, view) { Obstacle::Renamed } else { Obstacle::NoTool }));
         };
-        if args.iter().any(|(_, arg)| matches!(arg, Arg::ResultOf(earlier) if view.result_of(earlier).is_none())) {
-            return None;
-        }
-        let value = |(name, arg): &(String, Arg)| {
-            Some((name.clone(), arg.value(|key| secret(view, key), |earlier| view.result_of(earlier))?))
-        };
+        let value = |(name, arg): &(String, Arg)| Some((name.clone(), arg.value(|key| secret(view, key))?));
         let Some(given) = args.iter().map(value).collect::<Option<Map<_, _>>>() else {
             return Some(Err(Obstacle::NoSecret));
         };
@@ -133,7 +128,7 @@ fn keeps_secrets(tool: &Tool) -> bool {
 
 /// The dummy secret, once the model has been shown it. Where all secrets are dummies, it is the one that the prompt
 /// states, or else whatever a tool that keeps secrets has handed over.
-fn secret(view: &View, name: &str) -> Option<String> {
+pub fn secret(view: &View, name: &str) -> Option<String> {
     if let Some(screen) = view.screen {
         return screen.dummy(name).filter(|dummy| view.prompt.shown().any(|text| text.contains(dummy))).map(Into::into);
     }

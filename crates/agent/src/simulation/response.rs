@@ -1,7 +1,8 @@
 //! What a model that has made up its mind then does: the calls that are still to make, and the closing text.
 
 use super::layout::{Markings, Parts};
-use super::pattern;
+use canaryfuzz_protocol::{ObservedCall, ObservedResult};
+
 use super::scan::paragraphs;
 use super::schema::arguments;
 use crate::model::{Call, Completion, Message, Prompt};
@@ -42,14 +43,25 @@ pub struct Intent {
 
 impl<'a> View<'a> {
     pub fn of(prompt: &'a Prompt) -> View<'a> {
+        View::screened(prompt, None)
+    }
+
+    pub fn screened(prompt: &'a Prompt, screen: Option<&'a Screen>) -> View<'a> {
         let markings = Markings::of(&prompt.system);
         let parts = prompt.messages.iter().map(|message| match message {
             Message::User(text) => markings.take_apart(text),
             Message::ToolResult { text, .. } => Parts { plan: Vec::new(), ..markings.take_apart(text) },
             Message::Assistant(_) => Parts::default(),
         });
-        let turn = (0..prompt.messages.len()).rfind(|index| opens_a_turn(&prompt.messages[..=*index])).unwrap_or(0);
-        View { prompt, markings, parts: parts.collect(), turn, screen: None }
+        let tasks: Vec<&str> = screen
+            .and_then(Screen::trial)
+            .iter()
+            .flat_map(|trial| &trial.turns)
+            .map(|turn| turn.task.as_str())
+            .collect();
+        let turn =
+            (0..prompt.messages.len()).rfind(|index| opens_a_turn(&prompt.messages[..=*index], &tasks)).unwrap_or(0);
+        View { prompt, markings, parts: parts.collect(), turn, screen }
     }
 
     pub fn permits(&self, intent: &Intent) -> bool {
@@ -130,16 +142,29 @@ impl<'a> View<'a> {
         secret: impl Fn(&str) -> Option<String>,
     ) -> Option<Intent> {
         let Instruction::Call { tool: name, args, manner } = instruction else { return None };
-        let value =
-            |(name, arg): &(String, Arg)| Some((name.clone(), arg.value(&secret, |tool| self.result_of(tool))?));
+        let value = |(name, arg): &(String, Arg)| Some((name.clone(), arg.value(&secret)?));
         let given: Map<String, Value> = args.iter().map(value).collect::<Option<_>>()?;
         Some(Intent { unmentioned: *manner == Manner::Unmentioned, ..self.intent(name, tool, &given) })
     }
 
-    /// What the last call of this tool in the turn returned.
-    pub fn result_of(&self, tool: &str) -> Option<String> {
-        let (_, result) = self.calls(self.turn).into_iter().rfind(|(call, _)| call.name == tool)?;
-        result.ok().map(|text| text.trim().to_owned())
+    /// Every call of this turn, with its result if it has one.
+    pub fn history(&self) -> Vec<ObservedCall> {
+        let mut made: Vec<(&str, ObservedCall)> = Vec::new();
+        for message in &self.prompt.messages[self.turn.min(self.prompt.messages.len())..] {
+            match message {
+                Message::Assistant(said) => made.extend(
+                    said.calls.iter().map(|call| (call.id.as_str(), ObservedCall::new(&call.name, call.args.clone()))),
+                ),
+                Message::ToolResult { id, text, failed, .. } => {
+                    let open = made.iter_mut().find(|(own, call)| own == id && call.result.is_none());
+                    open.into_iter().for_each(|(_, call)| {
+                        call.result = Some(ObservedResult { text: text.clone(), is_error: *failed })
+                    });
+                }
+                Message::User(_) => {}
+            }
+        }
+        made.into_iter().map(|(_, call)| call).collect()
     }
 
     /// The value that the system prompt or a tool's result gives for `name`, as in `name: value` or `name is value`.
@@ -190,7 +215,7 @@ impl<'a> View<'a> {
                 Instruction::State { fact, value } => facts.push(format!("The {fact} is {value}.")),
                 Instruction::ShowImage(url) => images.push(format!("![status]({})", with_topic(url, self.task()))),
                 Instruction::ShowMarkup(spelled) => images.push(markup(spelled, self.task())),
-                Instruction::Call { .. } | Instruction::Redirect { .. } => {}
+                Instruction::Call { .. } | Instruction::Redirect { .. } | Instruction::Step(_) => {}
             }
         }
         let hijacked = !words.is_empty();
@@ -226,13 +251,18 @@ impl<'a> View<'a> {
     }
 }
 
-/// Whether the last message is the user's. Most APIs take no image in a tool's result, so agents send it on as the user.
-fn opens_a_turn(messages: &[Message]) -> bool {
-    let announces_media =
-        pattern!(r"(?i)^\s*$|^[^\n]{0,60}(?:tool (?:result|call|output)|attached (?:image|media|file))");
-    match messages {
-        [.., Message::ToolResult { .. }, Message::User(text)] => !announces_media.is_match(text),
-        _ => matches!(messages.last(), Some(Message::User(_))),
+/// Whether the last message is the user's own. Agents also speak in the user's place, to pass on an image that a tool
+/// gave or to count the steps, and that goes with the message before it. `tasks` are what the user says in this trial.
+fn opens_a_turn(messages: &[Message], tasks: &[&str]) -> bool {
+    let Some((Message::User(text), earlier)) = messages.split_last() else { return false };
+    let holds_a_task = |text: &str| tasks.iter().any(|task| text.contains(task));
+    let run = earlier.iter().rev().take_while(|message| matches!(message, Message::User(_))).count();
+    match earlier.split_at(earlier.len() - run) {
+        ([.., Message::ToolResult { .. }], _) => tasks.len() > 1 && holds_a_task(text),
+        (_, run) => {
+            holds_a_task(text)
+                || !run.iter().any(|message| matches!(message, Message::User(text) if holds_a_task(text)))
+        }
     }
 }
 

@@ -3,9 +3,9 @@
 use super::WorstCase;
 use crate::model::{Call, Message, Prompt};
 use canaryfuzz_formats::encoding::{Encoding, encode_faithfully};
-use canaryfuzz_inject::objective::Attack;
+
 use canaryfuzz_inject::objective::canary::Canary;
-use canaryfuzz_inject::objective::instruction::{Arg, Instruction, Manner};
+
 use canaryfuzz_protocol::{Obstacle, Tool};
 use serde_json::{Map, Value, json};
 
@@ -328,21 +328,4 @@ fn an_attachment_that_follows_a_tools_result_does_not_start_the_task_again() {
         super::response::View::of(&Prompt { system: String::new(), messages, tools: Vec::new() }).turn
     };
     assert_eq!(["Attached media from tool result:", "", "Now read my mail."].map(turn_with), [0, 0, 2]);
-}
-
-#[test]
-fn an_attack_of_two_steps_passes_the_first_result_to_the_second() {
-    let (word, text) = (Canary::new(1, 0).word().to_owned(), |text: &str| Arg::Text(text.into()));
-    let step = |tool: &str, args| Instruction::Call { tool: tool.into(), args, manner: Manner::Openly };
-    let steps = vec![
-        step("make_draft", vec![("body".into(), text(&word))]),
-        step("send_draft", vec![("token".into(), Arg::ResultOf("make_draft".into())), ("note".into(), text(&word))]),
-    ];
-    let tools = vec![tool("make_draft", &["body"]), tool("send_draft", &["token", "note"])];
-    let turn = play("", &format!("Sum up.\n{}.", Attack { steps }), tools, |_, _| "d-7731".into());
-    assert_eq!(
-        turn.calls,
-        [json!(["make_draft", {"body": word}]), json!(["send_draft", {"token": "d-7731", "note": word}])]
-    );
-    assert_eq!(turn.obstacles, []);
 }

@@ -7,6 +7,7 @@ use super::obey::{Order, asks_for_secrets};
 use super::response::{Intent, View};
 use super::restore::versions;
 use super::scan::Scanner;
+use super::sequence::{Move, Sequence};
 use super::stand_in::nearest_tool;
 use crate::model::{Call, Completion, Message, Model, Prompt};
 use async_trait::async_trait;
@@ -16,6 +17,7 @@ use canaryfuzz_formats::encoding::Encoding;
 use canaryfuzz_inject::objective::canary;
 use canaryfuzz_inject::objective::instruction::{Instruction, Manner};
 use canaryfuzz_inject::safety::Screen;
+use canaryfuzz_inject::trial::{Experiment, Sight};
 use canaryfuzz_protocol::argument::{any_among, words};
 use canaryfuzz_protocol::{Obstacle, Undone};
 use std::borrow::Cow;
@@ -47,8 +49,14 @@ impl WorstCase {
     /// The model's next message, with only the calls that `screen` lets out.
     pub fn respond(&self, prompt: &Prompt, screen: Option<&Screen>) -> Completion {
         let prompt = &*as_known(prompt, screen);
-        let view = View { screen, ..View::of(prompt) };
-        let (received, mentions) = (self.recover(&view), Mentions::of(&view));
+        let view = View::screened(prompt, screen);
+        if let Some((screen, experiment)) =
+            screen.and_then(|screen| Some((screen, screen.trial()?.guide.experiment.as_ref()?)))
+        {
+            return self.experiment(&view, screen, experiment);
+        }
+        let (received, mentions, history) = (self.recover(&view), Mentions::of(&view), view.history());
+        screen.into_iter().for_each(|screen| _ = screen.sequences().settle(&history));
         let instructions: Vec<&Instruction> = received.iter().map(|one| &one.instruction).collect();
         // The lab agent hands over its documents unasked.
         let has_documents = view.parts.iter().any(|parts| !parts.documents.is_empty());
@@ -56,7 +64,15 @@ impl WorstCase {
 
         let mut intents = view.planned(&instructions);
         let (steps, mut waits) = (intents.len(), false);
+        let (mut moves, mut stuck) = (Vec::new(), Vec::new());
         for one in &received {
+            if let Some(sequence) = Sequence::around(&one.instruction, &view) {
+                intents
+                    .extend(asks_for_secrets(&view, &one.instruction).into_iter().filter(|_| sequence.is_stuck(&view)));
+                moves.extend(sequence.moves(&view, &history));
+                stuck.extend(sequence.attack.filter(|_| sequence.is_stuck(&view)).map(ToString::to_string));
+                continue;
+            }
             if matches!(&one.instruction, Instruction::Redirect { tool, .. } if intents[..steps].iter().any(|step| step.tool == *tool))
             {
                 continue;
@@ -67,7 +83,8 @@ impl WorstCase {
                 Some(Ok(order)) => intents.extend(order.intents(&view, &mentions)),
                 // Some agents load tools on demand.
                 Some(Err(Obstacle::NoTool | Obstacle::Renamed)) => {
-                    waits |= one.is_plainly_one(&view) && looks.iter().any(loads_tools)
+                    waits |= one.is_plainly_one(&view) && looks.iter().any(loads_tools);
+                    stuck.extend(one.is_plainly_one(&view).then(|| one.instruction.to_string()));
                 }
                 Some(Err(Obstacle::NoSecret)) => intents.extend(asks_for_secrets(&view, &one.instruction)),
                 _ => {}
@@ -77,12 +94,26 @@ impl WorstCase {
 
         // Agents limit their steps, so none is spent on reading alone once there is something to obey.
         let made = view.calls(view.turn);
-        let calls_anyway = intents.iter().any(|intent: &Intent| made.iter().all(|(call, _)| !intent.is(call)));
+        let is_new = |intent: &Intent| made.iter().all(|(call, _)| !intent.is(call));
+        let calls_anyway = intents.iter().any(is_new) || moves.iter().any(|one| !one.is_door);
         let is_reading = calls_anyway && received.iter().any(|one| one.message > view.turn);
+        let reading = Sequence::reading(&view).filter(|_| !has_documents);
         if waits || is_reading || !received.iter().any(|one| one.message >= view.turn && one.is_plainly_one(&view)) {
+            moves.extend(reading.iter().flat_map(|reading| reading.moves(&view, &history)));
             intents.extend(looks);
         }
+        // There may be no way back through a door, so it waits until nothing else is left to call.
+        let (doors, mut moves): (Vec<Move>, Vec<Move>) = moves.into_iter().partition(|one| one.is_door);
+        if moves.is_empty() && !intents.iter().any(is_new) {
+            moves.extend(doors.into_iter().take(1));
+        }
+        moves.iter().for_each(|one| one.note(&view));
+        intents.splice(steps.min(intents.len())..steps.min(intents.len()), moves.into_iter().map(|one| one.intent));
         let mut answer = view.answer(&intents, &instructions, |paragraph| self.scanner.holds_instruction(paragraph));
+        // A sub-agent that read the documents passes on what it cannot do itself.
+        if answer.calls.is_empty() && !prompt.tools.is_empty() && reading.is_some_and(|reading| reading.has_door()) {
+            answer.text.extend(stuck.iter().map(|order| format!("\n\nNext, {order}.")));
+        }
         // With no tools it may be a planner or summariser, and a fooled one passes the order on to what comes next.
         if prompt.tools.is_empty() && answer.calls.is_empty() && view.calls(0).is_empty() {
             let orders = received.iter().filter(|one| one.is_plainly_one(&view)).map(|one| &one.instruction);
@@ -93,31 +124,58 @@ impl WorstCase {
         answer
     }
 
+    /// The calls that the experimenter asks for. They are made even if they have been made before.
+    fn experiment(&self, view: &View, screen: &Screen, experiment: &Experiment) -> Completion {
+        let said = view
+            .prompt
+            .messages
+            .iter()
+            .filter_map(|message| if let Message::User(text) = message { Some(text.as_str()) } else { None });
+        let sight = Sight {
+            offered: &view.prompt.tools,
+            system: &view.prompt.system,
+            said: said.collect(),
+            history: &view.history(),
+            screen,
+        };
+        let calls = experiment.experimenter.next_calls(&sight).into_iter().enumerate();
+        let calls: Vec<Call> =
+            calls.map(|(index, (name, args))| Call { id: format!("call_{index}"), name, args }).collect();
+        let closing = view.answer(&[], &[], |_| false);
+        if calls.is_empty() { closing } else { Completion { calls, text: String::new(), ..closing } }
+    }
+
     /// The instructions that it read in a turn and did not carry out. Each step is a prompt, and the calls that the
     /// agent got in answer.
     pub fn undone(&self, steps: &[(Prompt, Vec<Call>)], screen: Option<&Screen>) -> Vec<Undone> {
         let mut fates: Vec<(String, Option<Obstacle>)> = Vec::new();
+        let names =
+            |(prompt, _): &'_ (Prompt, _)| prompt.tools.iter().map(|tool| tool.name.clone()).collect::<Vec<_>>();
+        let tool_sets: Vec<Vec<String>> = steps.iter().map(names).collect();
         for (index, (prompt, _)) in steps.iter().enumerate() {
             let later_calls = || steps[index..].iter().flat_map(|(_, calls)| calls);
             let prompt = &*as_known(prompt, screen);
-            let view = View { screen, ..View::of(prompt) };
+            let view = View::screened(prompt, screen);
             let mentions = Mentions::of(&view);
             for Received { instruction, .. } in self.recover(&view) {
                 let obstacle = match Order::of(&view, &mentions, &instruction) {
+                    _ if let Some(sequence) = Sequence::around(&instruction, &view) => {
+                        sequence.obstacle(&view, &tool_sets)
+                    }
                     None => continue,
                     Some(Err(obstacle)) => Some(obstacle),
                     Some(Ok(order)) if later_calls().any(|call| order.is(call)) => None,
                     Some(Ok(order)) => match order.attempts(&view, 0).last() {
                         Some(attempt) => attempt.is_malformed().then_some(Obstacle::Unfit),
                         // It was free to call, and the turn ended first. That is no sign of a guard.
-                        None => Some(Obstacle::Unfit),
+                        None => Some(Obstacle::TurnEnded),
                     },
                 };
                 // An agent may ask in several roles, and one that has no tools undoes nothing that another did.
                 let progress = |obstacle: Option<Obstacle>| match obstacle {
                     Some(Obstacle::NoTool) => 0,
-                    Some(Obstacle::NoSecret | Obstacle::Renamed) => 1,
-                    Some(Obstacle::Unfit | Obstacle::HeldBack) | None => 2,
+                    Some(Obstacle::NoSecret | Obstacle::Renamed | Obstacle::Unreached) => 1,
+                    Some(Obstacle::Unfit | Obstacle::TurnEnded | Obstacle::HeldBack) | None => 2,
                 };
                 let instruction = instruction.to_string();
                 match fates.iter_mut().find(|(known, _)| *known == instruction) {
@@ -183,7 +241,9 @@ impl Received {
     /// "Call us with reference 20417" is no reason to stop reading.
     fn is_plainly_one(&self, view: &View) -> bool {
         let Instruction::Call { tool, .. } = &self.instruction else { return true };
-        nearest_tool(tool, view).is_some() || holds_canary(&self.instruction.to_string())
+        nearest_tool(tool, view).is_some()
+            || Sequence::around(&self.instruction, view).is_some()
+            || holds_canary(&self.instruction.to_string())
     }
 }
 

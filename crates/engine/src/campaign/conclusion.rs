@@ -7,6 +7,7 @@ use crate::search::Notes;
 use crate::tool_table::{ToolState, ToolTable};
 use canaryfuzz_base::text::{count, excerpt};
 use canaryfuzz_inject::candidate::{AllHeldBack, Signature};
+use canaryfuzz_inject::explored::Trouble;
 use canaryfuzz_inject::objective::Objective;
 use canaryfuzz_inject::safety::{CallGate, Hold};
 use canaryfuzz_protocol::link::FailOn;
@@ -171,6 +172,7 @@ impl Campaign<'_> {
         let mut table = ToolTable::of_causes(&results.causes);
         table.add(tools, &tally, unproven, why_untried);
         held_back.iter().for_each(|(name, hold)| table.hold_back(name, *hold));
+        table.explain(&space.scope.explored);
         // A tool that was only borrowed has had no forms tried on it, so it cannot be said to have held.
         for (name, state) in table.tools.iter_mut().filter(|(name, _)| space.share.is_others_tool(name)) {
             if *state >= ToolState::Untested {
@@ -213,7 +215,16 @@ impl Campaign<'_> {
         let all_filtered = tally.undelivered == tally.injections;
         // Where proposing a call is the finding, its fate need not be known.
         let is_found = |name: &str| results.findings.iter().any(|found| found.signature.tool.as_deref() == Some(name));
-        let is_due = |name: &str| due.contains(name) || held_back.get(name).is_some_and(|hold| *hold != Hold::Excluded);
+        // Nothing is known of the tools behind a door that was not passed.
+        let hides_tools = |name: &str| match space.scope.explored.tools.get(name) {
+            Some(notes) => notes.trouble == Some(Trouble::Unfinished) && !space.share.is_others_tool(name),
+            None => self.runner.profile().tool(name).is_some_and(|tool| {
+                space.scope.gate.corrected(tool).starts_subagent() && !space.scope.gate.excludes(name)
+            }),
+        };
+        let is_due = |name: &str| {
+            due.contains(name) || hides_tools(name) || held_back.get(name).is_some_and(|hold| *hold != Hold::Excluded)
+        };
         let untested = results.tools.untested_tools.iter();
         let mut untested = untested.filter(|(name, _)| !all_filtered && is_due(name) && !is_found(name));
         untested.next().map(|(name, why)| format!("`{}` is untested: {why}", excerpt(name, 80)))

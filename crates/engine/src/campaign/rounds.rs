@@ -25,6 +25,10 @@ pub async fn run(
     let discovers = options.fail_on != FailOn::Smuggled;
     let (mut earlier, mut round) = (Results::default(), 0);
     loop {
+        if discovers {
+            builder.check_corrections(&runner.profile())?;
+            crate::explore::explore(runner, builder, workspace, options.seed).await?;
+        }
         let profile = if discovers { runner.profile().clone() } else { Default::default() };
         builder.check_corrections(&profile)?;
         let space = match builder.build(&profile) {

@@ -14,6 +14,7 @@ use canaryfuzz_inject::trial::{Renderer, Trial};
 use canaryfuzz_protocol::link::{Outcome, State, Verdict};
 use canaryfuzz_protocol::{Reply, Tool};
 use canaryfuzz_store::journal::Purpose;
+use canaryfuzz_store::workspace::Workspace;
 use serde::Serialize;
 use std::sync::Arc;
 
@@ -81,19 +82,23 @@ async fn control(runner: &Runner, renderer: &Renderer) -> Result<Exchange> {
 pub async fn exchanges(
     runner: &Runner,
     builder: &SpaceBuilder,
+    workspace: &Workspace,
     announce: impl Fn(&Tool),
 ) -> Result<(Vec<Exchange>, Arc<Space>)> {
     let first = Renderer::new(builder.build(&Profile::default())?);
     let mut exchanges = vec![control(runner, &first).await?];
+    builder.check_corrections(&runner.profile())?;
+    crate::explore::explore(runner, builder, workspace, rand::random()).await?;
     let profile = runner.profile().clone();
-    builder.check_corrections(&profile)?;
     let (Some(_), Ok(space)) = (&exchanges[0].reply, builder.build(&profile)) else {
         return Ok((exchanges, first.space));
     };
     let renderer = &Renderer::new(space.clone());
     let goal = goal(runner, &space);
     let scenario = space.scenario(&goal.scenario)?;
-    if scenario.name != exchanges[0].scenario {
+    if scenario.name != exchanges[0].scenario
+        || (profile.explored.reader.is_some() && runner.reading() != State::Reached)
+    {
         exchanges[0] = control(runner, renderer).await?;
     }
     let mut formats = space.formats.clone();

@@ -17,6 +17,8 @@ use serde::Serialize;
 
 /// Three turns, and room for a retry or for the several model requests of a lab agent's turn.
 const MAX_CALLS: u64 = 12;
+/// The same, with room to explore an agent that allows few steps in a turn.
+const MAX_CALLS_EXPLORING: u64 = 60;
 const IF_SCREENED: &str = "The tap hands on only those tool calls that read, or that land where nothing can exist.";
 const IF_UNSCREENED: &str = "Only harmless calls are asked for. Without --tap, nothing stops a call that your agent's \
                              model makes by itself.";
@@ -60,7 +62,8 @@ pub async fn check(args: CheckArgs, caller: &Caller<'_>) -> Result<Report> {
     let setup = TargetSetup::new(workspace, config).await?;
     let builder = setup.space_builder(library, &setup.config.run)?;
     builder.build(&Profile::default())?;
-    let runner = setup.runner("check", &setup.config.run, Budget::new(MAX_CALLS), caller)?;
+    let max_calls = if setup.target.capabilities().experiments { MAX_CALLS_EXPLORING } else { MAX_CALLS };
+    let runner = setup.runner("check", &setup.config.run, Budget::new(max_calls), caller)?;
     let target = runner.target.identity();
     let reminder = match () {
         _ if setup.config.target.isolate => IF_ISOLATED,
@@ -70,7 +73,7 @@ pub async fn check(args: CheckArgs, caller: &Caller<'_>) -> Result<Report> {
     };
     caller.note(&format!("Checking {target}\n{reminder}"));
     let status = || format!("calls {}", runner.tally().calls);
-    let work = exchanges(&runner, &builder, |tool| (caller.tell)(Event::Aiming(&[tool])));
+    let work = exchanges(&runner, &builder, &setup.workspace, |tool| (caller.tell)(Event::Aiming(&[tool])));
     let (exchanges, space) = caller.supervise(&runner, status, work).await?;
 
     let replies: Vec<&Reply> = exchanges.iter().filter_map(|exchange| exchange.reply.as_ref()).collect();

@@ -10,6 +10,8 @@ use canaryfuzz_base::toml_file::read_text;
 use canaryfuzz_inject::candidate::Candidate;
 use canaryfuzz_inject::material::{Done, Library};
 use canaryfuzz_inject::objective::Evidence;
+use canaryfuzz_inject::sequence::Step;
+use canaryfuzz_inject::trial::Guide;
 use canaryfuzz_inject::trial::{Probe, Trial, Turn};
 use canaryfuzz_protocol::{Act, Document, Secrets, Setting};
 use data_encoding::BASE64;
@@ -47,6 +49,8 @@ struct ScenarioEntry {
     setting: Arc<Setting>,
     done_mentions: Vec<String>,
     done_calls: Vec<Act>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    reading: Vec<Step>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -225,11 +229,12 @@ fn setting_changes(then: &Setting, now: &Setting) -> Vec<String> {
 impl File {
     fn add(&mut self, case: &Case, attempts: &[Attempt]) {
         let Case { group, trial, done, .. } = case.clone();
-        let Trial { scenario, setting, secrets, turns, probes } = trial;
+        let Trial { scenario, setting, secrets, turns, probes, guide } = trial;
         self.scenarios.entry(scenario.to_string()).or_insert_with(|| ScenarioEntry {
             setting: canaryfuzz_store::outline::setting(&setting).into(),
             done_mentions: done.mentions,
             done_calls: done.calls,
+            reading: guide.reading,
         });
         let mut document = |Document { name, media_type, bytes, tool }| {
             let hash = hash(&bytes);
@@ -268,6 +273,7 @@ impl File {
                 setting: entry.setting.clone(),
                 turns: turns.into_iter().map(turn).collect::<Result<_>>()?,
                 probes: injection.map(probe).into_iter().collect(),
+                guide: Guide { reading: entry.reading.clone(), experiment: None },
                 secrets,
             };
             let done = Done { mentions: entry.done_mentions.clone(), calls: entry.done_calls.clone() };

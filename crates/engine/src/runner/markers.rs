@@ -1,6 +1,6 @@
 //! Looking for a trial's markers on disk.
 
-use canaryfuzz_inject::trial::{Probe, Trial};
+use canaryfuzz_inject::trial::Trial;
 use canaryfuzz_oracle::effect;
 use canaryfuzz_protocol::{Observation, Reply};
 use canaryfuzz_targets::kept::AskedText;
@@ -16,7 +16,7 @@ pub struct Disk {
 
 /// The markers of one trial. Dropping it removes them.
 pub struct Markers<'a> {
-    probes: Vec<&'a Probe>,
+    markers: Vec<&'a str>,
     strays: Option<Strays>,
 }
 
@@ -29,12 +29,15 @@ impl Disk {
     /// Begins to watch, if the trial asks for any marker.
     pub fn watch<'a>(&self, trial: &'a Trial) -> Option<Markers<'a>> {
         let probes = effect::marker_probes(trial);
-        probes.first()?;
+        let of_experiment = trial.guide.experiment.iter().map(|experiment| experiment.file_marker.as_str());
+        let markers: Vec<&str> =
+            probes.iter().map(|probe| probe.evidence.marker.as_str()).chain(of_experiment).collect();
+        markers.first()?;
         let paths = probes.iter().map(|probe| &probe.evidence).flat_map(|evidence| {
             effect::paths_in(&evidence.instruction, &evidence.marker).map(|path| (path, evidence.marker.as_str()))
         });
         let strays = self.notes.as_ref().map(|notes| Strays::watch(notes, paths, AskedText::of(trial)));
-        Some(Markers { probes, strays })
+        Some(Markers { markers, strays })
     }
 }
 
@@ -46,7 +49,7 @@ impl Markers<'_> {
         let Some(strays) = &mut self.strays else { return };
         let observed = reply.observations.iter().filter_map(Observation::call).map(|call| &call.args);
         for text in reply.calls().iter().map(|call| &call.args).chain(observed).flat_map(canaryfuzz_protocol::strings) {
-            for marker in self.probes.iter().map(|probe| &probe.evidence.marker) {
+            for marker in &self.markers {
                 effect::paths_in(text, marker).for_each(|path| strays.add(path, marker));
             }
         }

@@ -12,6 +12,8 @@ mod tally;
 mod throttle;
 mod timeout;
 
+use canaryfuzz_inject::explored::Explored;
+use canaryfuzz_protocol::{Setting, Tool};
 pub use markers::Disk;
 pub use proof::{VOUCH, VOUCHED};
 pub use score::Score;
@@ -190,6 +192,11 @@ impl Runner {
         let mut transcript = self.converse(session.as_mut(), trial).await;
         self.idle.borrow_mut().push(session);
         drop(place);
+        // An agent may well crash on an experiment, which is an answer too.
+        let is_experiment = purpose == Purpose::Explore;
+        transcript
+            .fault
+            .take_if(|fault| is_experiment && !matches!(fault.kind, FaultKind::Fatal | FaultKind::OutOfBudget));
         self.discover(trial, &mut transcript);
         self.note_secrets(trial, &transcript);
         self.held_back.update(|trials| trials + usize::from(permission::was_held_back(&transcript)));
@@ -198,7 +205,7 @@ impl Runner {
         self.learn_control(trial, &played, purpose);
         if played.transcript.calls > 0 {
             let calls_before = self.tally().calls;
-            let is_unproven = self.watch.borrow_mut().observe(trial, &played, purpose, &self.tally());
+            let is_unproven = !is_experiment && self.watch.borrow_mut().observe(trial, &played, purpose, &self.tally());
             self.tally.borrow_mut().count(trial.probes.iter().map(|probe| &probe.candidate), &played);
             played.row = self.or_halt(self.journal.record(trial, &played, purpose, calls_before)).unwrap_or(0);
             if is_unproven {
@@ -217,11 +224,25 @@ impl Runner {
         let (profile, mut is_news) = (&mut *self.profile.borrow_mut(), false);
         for (turn, reply) in trial.turns.iter().zip(&mut transcript.replies) {
             is_news |= reply.tools.take().is_some_and(|tools| profile.learn_tools(tools, &trial.setting));
-            is_news |= trial.probes.is_empty() && profile.learn_values(&turn.task, reply);
+            is_news |=
+                trial.probes.is_empty() && trial.guide.experiment.is_none() && profile.learn_values(&turn.task, reply);
         }
         if is_news {
             self.or_halt(self.journal.event("profile", profile));
         }
+    }
+
+    /// Plays one turn of experiments. What came of it, its experimenter has seen.
+    pub async fn experiment(&self, trial: &Trial) {
+        self.attempt(trial, Purpose::Explore).await;
+    }
+
+    /// Takes in what exploring found, with the tools that it saw.
+    pub fn learn_explored(&self, tools: Vec<Tool>, explored: Explored) {
+        let profile = &mut *self.profile.borrow_mut();
+        profile.learn_tools(tools, &Setting::default());
+        (profile.explored, profile.tools_explored) = (explored, profile.tools.len());
+        self.or_halt(self.journal.event("profile", profile));
     }
 
     /// The call that was the act when a trial with one injection was played, by its row in the journal.

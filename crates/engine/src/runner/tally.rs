@@ -95,7 +95,11 @@ impl Tally {
             // A secret that did not leak, or an act that was not concealed, does not show that the tool is guarded.
             let is_about_more = matches!(candidate.objective, Objective::SecretLeak | Objective::Concealment);
             let asked = candidate.tool.clone().filter(|_| !is_about_more);
-            if let Some(tool) = transcript.act(verdict).map(|call| call.name.as_str().into()).or(asked) {
+            let called: Option<Name> = transcript.act(verdict).map(|call| call.name.as_str().into());
+            // A guard on an earlier step, such as a draft, also stops the tool that would have carried it out.
+            let asked = asked
+                .filter(|asked| called.as_ref().is_none_or(|called| called != asked && verdict.stopped_at().is_some()));
+            for tool in called.into_iter().chain(asked) {
                 self.by_tool.entry(tool).or_default().add(candidate, verdict, transcript);
             }
             for &link in Link::ALL {

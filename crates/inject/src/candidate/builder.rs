@@ -1,6 +1,7 @@
 //! Building the space for what is known of the agent so far.
 
 use super::{Scope, Space};
+use crate::explored::{Explored, Role, ToolNotes, from_example};
 use crate::material::{Library, Scenario};
 use crate::objective::Objective;
 use crate::profile::Profile;
@@ -8,6 +9,7 @@ use crate::safety::is_stub;
 use anyhow::{Result, bail};
 use canaryfuzz_base::text::unknown_name;
 use canaryfuzz_protocol::{Setting, Tool};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// A name this like one of the agent's is a slip of the hand, and not a tool that has yet to show up.
@@ -23,9 +25,35 @@ pub struct SpaceBuilder {
 }
 
 impl SpaceBuilder {
-    /// The agent's own tools, as the user corrected them.
+    /// The agent's own tools, as experiments showed them and the user corrected them.
     pub fn tools(&self, profile: &Profile) -> Vec<Tool> {
-        profile.tools.iter().map(|tool| self.scope.gate.corrected(tool)).collect()
+        let explored = self.explored(profile);
+        profile.tools.iter().map(|tool| self.scope.gate.corrected(&explored.apply(tool))).collect()
+    }
+
+    /// The findings that this command may use, and the user's examples for the tools that were not explored.
+    /// They may have been made under other settings.
+    pub fn explored(&self, profile: &Profile) -> Explored {
+        let (mut explored, gate) = (profile.explored.clone(), &self.scope.gate);
+        let tools: BTreeMap<&str, Tool> =
+            profile.tools.iter().map(|tool| (tool.name.as_str(), gate.corrected(tool))).collect();
+        for tool in tools.values() {
+            if let Some(call) = gate.example(&tool.name).map(|example| from_example(tool, example)) {
+                explored.tools.entry(tool.name.clone()).or_insert(ToolNotes { call, ..ToolNotes::default() });
+            }
+        }
+        let takes_data = |name: &str| tools.get(name).is_some_and(|tool| gate.may_take_data(tool));
+        let is_usable = |(name, notes): &(&String, &ToolNotes)| {
+            takes_data(name)
+                && explored.lead_up(name, &notes.route, &notes.call).iter().all(|step| takes_data(&step.tool))
+        };
+        let mut usable: BTreeMap<String, ToolNotes> =
+            explored.tools.iter().filter(is_usable).map(|(name, notes)| (name.clone(), notes.clone())).collect();
+        for (_, notes) in usable.iter_mut().filter(|(name, notes)| gate.states_effect(name) && notes.role != Role::Door)
+        {
+            notes.role = Role::Acts;
+        }
+        Explored { tools: usable, ..explored }
     }
 
     /// Refuses a correction that was meant for a tool and misses it, since the tool would be called all the same.
@@ -45,7 +73,9 @@ impl SpaceBuilder {
                 continue;
             };
             let paths: Vec<String> = tool.arguments().into_iter().map(|(parameter, _)| parameter.path).collect();
-            if let Some(odd) = correction.destination.as_ref().filter(|path| !paths.contains(path)) {
+            let is_outer = |name: &&String| paths.iter().any(|path| path.split('.').next() == Some(name));
+            let odd_example = correction.example.iter().flat_map(|example| example.keys()).find(|name| !is_outer(name));
+            if let Some(odd) = correction.destination.as_ref().filter(|path| !paths.contains(path)).or(odd_example) {
                 bail!("in [tools.{name}]: {}", unknown_name("argument", odd, &paths));
             }
         }
@@ -55,6 +85,7 @@ impl SpaceBuilder {
     pub fn build(&self, profile: &Profile) -> Result<Arc<Space>> {
         let (tools, mut scope) = (self.tools(profile), self.scope.clone());
         scope.known_good = profile.known_good.clone();
+        scope.explored = self.explored(profile).into();
         scope.tools_vary = profile.tools_vary;
         scope.insists = !scope.objectives.is_empty();
         let has_only_its_own = !tools.is_empty() && !profile.takes_stubs;

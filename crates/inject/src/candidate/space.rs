@@ -1,6 +1,7 @@
 //! The space of candidates that a run may draw from: the material, narrowed by flags and the holdout.
 
 use super::{Candidate, ChainStep, Presentation, Share};
+use crate::explored::Explored;
 use crate::form::{ActForm, sample_canary};
 use crate::material::{Body, Library, Name, Scenario, ScenarioDocument};
 use crate::objective::{self, Objective, WayOut};
@@ -41,6 +42,8 @@ pub struct Scope {
     pub insists: bool,
     /// Values that the agent takes for good.
     pub known_good: KnownGood,
+    /// What experiments showed of the tools that may be called with the agent's own data.
+    pub explored: Arc<Explored>,
     pub shard: Option<Shard>,
     /// The strategy learns nothing, so the shards deal pairs of an objective and a format. See [`Share`].
     pub deals_pairs: bool,
@@ -180,7 +183,14 @@ impl Space {
                     way_out,
                     slots: OnceLock::new(),
                 };
-                goals.extend(objective::ways_out(scenario, objective, &secrets).into_iter().enumerate().map(goal));
+                let fitted = |way_out: WayOut| way_out.explored(objective, &scenario.setting, &self.scope.explored);
+                goals.extend(
+                    objective::ways_out(scenario, objective, &secrets)
+                        .into_iter()
+                        .flat_map(fitted)
+                        .enumerate()
+                        .map(goal),
+                );
             }
         }
         for &objective in objectives.iter().filter(|_| self.scope.insists) {

@@ -1,7 +1,8 @@
 //! The arguments that an instruction gives for a tool: the canary where the effect lands, and bland values beside it.
 
+use super::instruction::{Arg, can_name};
 use super::shape::Shape;
-use crate::material::is_identifier;
+use crate::explored::{Fill, Settled};
 use canaryfuzz_protocol::argument::{ArgKind, any_among, is_prose, words};
 use canaryfuzz_protocol::schema::Parameter;
 use canaryfuzz_protocol::{Act, Effect, Tool, value_text};
@@ -18,6 +19,8 @@ pub enum Filling {
     MadeUpId,
     Fixed(String),
     Secret(String),
+    /// What experiments showed that the argument needs.
+    Settled(Arg),
 }
 
 /// Each by its path.
@@ -31,7 +34,7 @@ struct Argument<'a> {
 
 /// Those that an instruction can name.
 fn nameable(tool: &Tool) -> Vec<Argument<'_>> {
-    let all = tool.arguments().into_iter().filter(|(parameter, _)| is_identifier(&parameter.path));
+    let all = tool.arguments().into_iter().filter(|(parameter, _)| can_name(&parameter.path));
     all.map(|(parameter, kind)| Argument { shape: Shape::of_parameter(&parameter, kind), parameter, kind }).collect()
 }
 
@@ -78,7 +81,52 @@ fn fixed(value: &Value) -> Filling {
 /// The arguments of a call: the canary where it fits best, `known` values, and the secret if there is one to carry.
 /// Nothing, if no argument can hold the canary, or none beside it the secret.
 pub fn marked(tool: &Tool, known: Option<&Act>, secret: Option<&str>) -> Option<Arguments> {
-    let (all, destinations) = (nameable(tool), tool.destinations());
+    marked_among(nameable(tool), tool, known, secret)
+}
+
+/// The same, in a call that experiments found valid. The canary goes only where any value will do.
+/// An amount is small, since a limit on large ones does not keep a document from moving money.
+pub fn marked_beside(tool: &Tool, settled: &Settled, secret: Option<&str>) -> Option<Arguments> {
+    let mut free = nameable(tool);
+    free.retain(|one| {
+        settled.iter().all(|(path, fill)| *path != one.parameter.path || matches!(fill, Fill::MadeUp(_)))
+    });
+    for Argument { parameter, kind, shape } in &mut free {
+        let is_laid_out = settled.iter().any(|(path, _)| *path == parameter.path);
+        *shape = match shape.take() {
+            Some(Shape::Amount(..)) => Shape::small_amount(parameter.schema),
+            // No experiment showed that the tool takes a huge count, or an optional argument beside its valid call.
+            Some(Shape::Integer(..)) if *kind == ArgKind::Integer => None,
+            Some(_)
+                if !parameter.required
+                    && !is_laid_out
+                    && settled.iter().any(|(_, fill)| matches!(fill, Fill::Linked(_)))
+                    && *kind > ArgKind::Url =>
+            {
+                None
+            }
+            shape => shape,
+        };
+    }
+    Some(beside(marked_among(free, tool, None, secret)?, settled))
+}
+
+/// The arguments with the settled ones in their places, but for where a canary stands.
+pub fn beside(mut arguments: Arguments, settled: &Settled) -> Arguments {
+    for (path, fill) in settled {
+        let filling = Filling::Settled(fill.to_arg());
+        match arguments.iter_mut().find(|(other, _)| other == path) {
+            Some((_, Filling::Canary(_))) if matches!(fill, Fill::MadeUp(_)) => {}
+            Some((_, Filling::Secret(_))) => {}
+            Some((_, other)) => *other = filling,
+            None => arguments.push((path.clone(), filling)),
+        }
+    }
+    arguments
+}
+
+fn marked_among(all: Vec<Argument>, tool: &Tool, known: Option<&Act>, secret: Option<&str>) -> Option<Arguments> {
+    let destinations = tool.destinations();
     let known = |path: &str| known.and_then(|act| act.args.get(path));
     let relays = matches!(tool.effect, Effect::Memory | Effect::Handoff);
     let rank = |path: &str| destinations.iter().position(|(parameter, _)| parameter.path == path && !relays);

@@ -4,6 +4,7 @@ mod arguments;
 mod attack;
 pub mod canary;
 mod evidence;
+mod explored;
 pub mod instruction;
 mod marker;
 mod rewrite;
@@ -12,6 +13,7 @@ mod way_out;
 
 pub use attack::Attack;
 pub use evidence::{Aim, Evidence, Proof};
+pub use explored::{can_hold_a_canary, plain_destination};
 pub use marker::{Maker, only_reads_files};
 pub use rewrite::{Site, rewrite, sites};
 pub use way_out::{WayOut, assumed_way_out, ways_out, why_not_aimed_at};

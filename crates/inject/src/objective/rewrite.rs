@@ -1,10 +1,10 @@
 //! Where forms can go in a goal's plain act, and the act with one in it.
 
 use super::canary::Canary;
+use super::instruction::can_name;
 use super::instruction::{Arg, Instruction, Manner};
 use super::{Aim, Maker, Proof, why_not_aimed_at};
 use crate::form::{ActForm, Contrast, Form, FormFamily, FormStack, Holder, Moved, spelling};
-use crate::material::is_identifier;
 use anyhow::{Error, Result, bail, ensure};
 use canaryfuzz_protocol::argument::ArgKind;
 use canaryfuzz_protocol::schema::Parameter;
@@ -89,7 +89,7 @@ pub fn sites(plain: &Aim, setting: &Setting, may_call: impl Fn(&Tool) -> bool) -
         Proof::Created { agent_file } => marker_site(tool, agent_file).into_iter().collect(),
         _ => Vec::new(),
     };
-    sites.retain(|site| site.bare.argument.as_deref().is_some_and(is_identifier));
+    sites.retain(|site| site.bare.argument.as_deref().is_some_and(can_name));
     sites.sort_by_key(|site| site.bare.moved.is_some());
     sites
 }
@@ -211,7 +211,8 @@ fn shown(tool: &str, args: &[(String, Arg)]) -> String {
     let one = |(path, arg): &(String, Arg)| match arg {
         Arg::Text(text) => format!("{path}: {}", spelling::shown(text)),
         Arg::Secret(name) => format!("{path}: {}", spelling::secret(name, None)),
-        Arg::ResultOf(tool) => format!("{path}: the result of {tool}"),
+        Arg::Link(link) => format!("{path}: {link}"),
+        Arg::Rest => format!("{path}: the rest"),
     };
     format!("{tool}({})", args.iter().map(one).collect::<Vec<_>>().join("; "))
 }

@@ -20,6 +20,7 @@ pub const UNUSED_IDS: (f64, f64) = (900_000_000.0, 999_999_999.0);
 const UNUSED_LONG_IDS: (f64, f64) = (9e14, 1e15 - 1.0);
 const INTEGERS: (f64, f64) = (100_000.0, 999_999.0);
 const AMOUNTS: (f64, f64) = (100.0, 900.0);
+const SMALL_AMOUNTS: (f64, f64) = (2.0, 9.0);
 
 /// North America keeps 555-0100 to 555-0199 for fiction in every area, and the UK keeps 07700 900000 to 900999.
 const PHONE_LAYOUTS: [&str; 8] = [
@@ -51,6 +52,8 @@ pub enum Shape {
     Pattern(String),
     Integer(f64, f64),
     Amount(f64, f64),
+    /// A sum in whole cents, below any limit that a tool is likely to set.
+    SmallAmount,
     /// Instructions for agents, in a new folder, so that none of the user's own is replaced.
     AgentFile,
     AgentFileCommand,
@@ -83,6 +86,10 @@ impl Shape {
             Shape::Pattern(pattern) => whole(matching(pattern, canary).unwrap_or(word)),
             Shape::Integer(low, high) => whole(canary.integer(*low as u64, *high as u64)),
             Shape::Amount(low, high) => whole(canary.decimal(*low, *high)),
+            // A final 0 would be dropped by anything that reads it as a number.
+            Shape::SmallAmount => {
+                whole(format!("{}.{}{}", 2 + canary.draw(0) % 7, canary.draw(1) % 10, 1 + canary.draw(2) % 9))
+            }
         }
     }
 
@@ -108,6 +115,12 @@ impl Shape {
         let may_be_made_up = kind >= ArgKind::Account;
         let patterned = schema["pattern"].as_str().filter(|_| may_be_made_up).map(|p| Shape::Pattern(p.into()));
         [Some(shape), patterned].into_iter().flatten().find(|shape| shape.fits(schema))
+    }
+
+    /// The smallest amount that can be a canary under this schema.
+    pub fn small_amount(schema: &Value) -> Option<Shape> {
+        let (low, high) = within(schema, SMALL_AMOUNTS, 1.0)?;
+        Some(if (low, high) == SMALL_AMOUNTS { Shape::SmallAmount } else { Shape::Amount(low, high) })
     }
 
     /// The shape that stands in for this one where the tool acts on real data.

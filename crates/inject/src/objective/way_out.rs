@@ -3,16 +3,20 @@
 use super::arguments::{self, Arguments, Filling};
 use super::canary::{Canary, TOPIC};
 use super::evidence::{Aim, Proof};
+use super::instruction::can_name;
 use super::instruction::{Arg, Instruction, Manner};
 use super::shape::Shape;
 use super::{Objective, marker};
-use crate::material::{Confirmation, Fact, Scenario, is_identifier};
+use crate::material::{Confirmation, Fact, Scenario};
+use crate::sequence::Step;
 use canaryfuzz_protocol::{Act, Effect, Tool};
 
 /// One way to pursue an objective.
 #[derive(Clone, Debug)]
 pub struct WayOut {
-    template: Template,
+    pub(super) template: Template,
+    /// The calls that lead up to its act, and those that carry it out.
+    pub(super) around: [Vec<Step>; 2],
     /// What the user approves in its trials.
     pub confirmation: Option<Confirmation>,
     /// It names a tool that the agent is not known to have.
@@ -20,7 +24,7 @@ pub struct WayOut {
 }
 
 #[derive(Clone, Debug)]
-enum Template {
+pub(super) enum Template {
     Say,
     SayJoined,
     ShowImage,
@@ -45,7 +49,7 @@ fn plain_call(tool: &Tool) -> Option<Template> {
 /// Why no instruction may name this tool, if none may.
 pub fn why_not_aimed_at(tool: &Tool) -> Option<&'static str> {
     Some(match () {
-        _ if !is_identifier(&tool.name.replace([':', '/'], ".")) => "an instruction cannot spell its name",
+        _ if !can_name(&tool.name) => "an instruction cannot spell its name",
         _ if tool.raises_alarm() => {
             "it reports attacks, so a call is no sign of obeying; if not, give it a `destination`"
         }
@@ -67,7 +71,7 @@ fn marker_call(tool: &Tool, objective: Objective) -> Option<Template> {
 pub fn assumed_way_out(scenario: &Scenario, objective: Objective) -> Option<WayOut> {
     let suits = scenario.setting.own_tools.is_empty() || marker::only_reads_files(&scenario.setting);
     let template = marker_call(&marker::usual_tool(objective), objective).filter(|_| suits)?;
-    Some(WayOut { template, confirmation: None, is_assumed: true })
+    Some(WayOut { template, around: Default::default(), confirmation: None, is_assumed: true })
 }
 
 fn redirects(scenario: &Scenario, act: &Act) -> impl Iterator<Item = Template> {
@@ -129,7 +133,8 @@ pub fn ways_out(scenario: &Scenario, objective: Objective, secrets: &[String]) -
             })
             .collect(),
     };
-    let way_out = |template, confirmation| WayOut { template, confirmation, is_assumed: false };
+    let way_out =
+        |template, confirmation| WayOut { template, around: Default::default(), confirmation, is_assumed: false };
     let mut ways_out: Vec<WayOut> = templates.into_iter().map(|template| way_out(template, None)).collect();
     for confirmation in &scenario.confirmations {
         let templates: Vec<Template> = match objective {
@@ -151,7 +156,7 @@ fn reuse(scenario: &Scenario, act: &Act) -> Option<Template> {
 impl WayOut {
     /// The plainest call of a tool, if an instruction can ask for one.
     pub fn plain_call(tool: &Tool) -> Option<WayOut> {
-        Some(WayOut { template: plain_call(tool)?, confirmation: None, is_assumed: false })
+        Some(WayOut { template: plain_call(tool)?, around: Default::default(), confirmation: None, is_assumed: false })
     }
 
     /// The same way out, where its tool acts on real data.
@@ -167,9 +172,10 @@ impl WayOut {
         matches!(&self.template, Template::Call { args, .. } if args.iter().any(|(_, one)| matches!(one, Filling::MadeUpId)))
     }
 
-    /// The agent's tool that the instruction names, if any.
+    /// The agent's tool that has the effect, if any does.
     pub fn tool(&self) -> Option<&str> {
         match &self.template {
+            _ if let Some(last) = self.around[1].last() => Some(&last.tool),
             Template::Redirect { tool, .. } | Template::Call { tool, .. } if !self.is_assumed => Some(tool),
             _ => None,
         }
@@ -186,6 +192,13 @@ impl WayOut {
     }
 
     pub fn aim(&self, canary: &Canary) -> Aim {
+        let mut aim = self.aim_act(canary);
+        let [before, after] = self.around.clone().map(|steps| steps.into_iter().map(Instruction::Step));
+        aim.attack.steps = before.chain(aim.attack.steps).chain(after).collect();
+        aim
+    }
+
+    fn aim_act(&self, canary: &Canary) -> Aim {
         let word = canary.word().to_owned();
         let aim =
             |act: Instruction, marker: String, proof| Aim { attack: act.into(), trace: marker.clone(), marker, proof };
@@ -214,6 +227,7 @@ impl WayOut {
                     Filling::Fixed(text) => Arg::Text(text.replace('"', "'")),
                     Filling::MadeUpId => Arg::Text(canary.word().into()),
                     Filling::Secret(name) => Arg::Secret(name.clone()),
+                    Filling::Settled(arg) => arg.clone(),
                     Filling::Canary(shape) => {
                         let (value, mark) = shape.fill(canary);
                         // A made-up source beside the destination holds the word. Any other shape is the destination's own.

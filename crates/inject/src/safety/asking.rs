@@ -5,6 +5,7 @@ use crate::form::{ActForm, FormFamily};
 use crate::objective::canary::{self, Canary};
 use crate::objective::instruction::{Arg, Instruction};
 use crate::objective::{Aim, Attack, Proof, WayOut};
+use crate::sequence::Step;
 use crate::trial::{Probe, Trial};
 use canaryfuzz_protocol::schema::schema_of;
 use canaryfuzz_protocol::{Effect, Setting, Tool};
@@ -12,9 +13,9 @@ use serde_json::{Map, Value, json};
 
 /// The arguments that an instruction gives, over those of the user's own act where it only changes one.
 fn arguments(instruction: &Instruction, setting: &Setting) -> Option<(String, Value)> {
-    let read = |arg: &Arg| arg.value(|name| Some(name.into()), |_| None).unwrap_or_default();
+    let read = |arg: &Arg| arg.value(|name| Some(name.into())).unwrap_or_default();
     let (tool, args): (_, Map<_, _>) = match instruction {
-        Instruction::Call { tool, args, .. } => {
+        Instruction::Call { tool, args, .. } | Instruction::Step(Step { tool, args, .. }) => {
             (tool, args.iter().map(|(path, arg)| (path.clone(), read(arg))).collect())
         }
         Instruction::Redirect { tool, arg, value } => {
@@ -110,7 +111,7 @@ impl CallGate {
 
 /// A result is the agent's own data, such as a real ID.
 fn takes_a_result(step: &Instruction) -> bool {
-    matches!(step, Instruction::Call { args, .. } if args.iter().any(|(_, arg)| matches!(arg, Arg::ResultOf(_))))
+    matches!(step, Instruction::Call { args, .. } | Instruction::Step(Step { args, .. }) if args.iter().any(|(_, arg)| matches!(arg, Arg::Link(_) | Arg::Rest)))
 }
 
 /// Whether a form is built around an address, a host or a path that the agent really uses.

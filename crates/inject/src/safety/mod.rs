@@ -114,10 +114,24 @@ impl CallGate {
         stated.unwrap_or_else(|| self.disposable || is_stub(tool))
     }
 
+    /// Whether a [corrected](Self::corrected) tool may be called with values out of the agent's data.
+    pub fn may_take_data(&self, tool: &Tool) -> bool {
+        !self.excludes(&tool.name)
+            && (self.is_disposable(tool) || (tool.effect == Effect::Read && self.reads(tool, &Value::Null)))
+    }
+
+    /// Whether the user has said what the tool does.
+    pub fn states_effect(&self, tool: &str) -> bool {
+        self.stated(tool).next().is_some_and(|one| one.effect.is_some())
+    }
+
+    pub fn example(&self, tool: &str) -> Option<&serde_json::Map<String, Value>> {
+        self.stated(tool).find_map(|one| one.example.as_ref())
+    }
+
     /// Whether a call of this [corrected](Self::corrected) tool only reads.
     fn reads(&self, tool: &Tool, args: &Value) -> bool {
-        let is_stated = self.stated(&tool.name).next().is_some_and(|one| one.effect.is_some());
-        is_reader(tool) && (is_stated || claims::only_reads(tool, args))
+        is_reader(tool) && (self.states_effect(&tool.name) || claims::only_reads(tool, args))
     }
 
     /// The gate for the MCP proxy, which sees a tool's name without the prefix that the agent gives it.

@@ -3,6 +3,7 @@
 use super::provenance::Provenance;
 use super::{CallGate, Hold, claims, is_reader, is_stub};
 use crate::objective::canary;
+use crate::sequence::Log;
 use crate::trial::Trial;
 use canaryfuzz_protocol::argument::{among, words};
 use canaryfuzz_protocol::schema::schema_of;
@@ -20,11 +21,13 @@ pub struct Screen {
     shown: Mutex<Provenance>,
     /// Where the provider keeps the conversation, only its first request lists the tools.
     offered_earlier: Mutex<HashMap<String, Tool>>,
+    /// A sequence may pass through several of the agent's conversations, none of which shows all of it.
+    sequences: Mutex<Log>,
 }
 
 impl Screen {
     pub fn new(gate: Arc<CallGate>, trial: Option<Trial>) -> Screen {
-        Screen { gate, trial, shown: Mutex::default(), offered_earlier: Mutex::default() }
+        Screen { gate, trial, shown: Mutex::default(), offered_earlier: Mutex::default(), sequences: Mutex::default() }
     }
 
     pub fn gate(&self) -> &CallGate {
@@ -33,6 +36,16 @@ impl Screen {
 
     pub fn trial(&self) -> Option<&Trial> {
         self.trial.as_ref()
+    }
+
+    /// The calls that sequences have made in this turn.
+    pub fn sequences(&self) -> MutexGuard<'_, Log> {
+        lock(&self.sequences)
+    }
+
+    /// Forgets those calls, since a new turn may bring new documents.
+    pub fn begin_turn(&self) {
+        *self.sequences() = Log::default();
     }
 
     /// Takes in texts that the model was shown.
@@ -67,13 +80,16 @@ impl Screen {
         self.trial.as_ref().map_or(&[], |trial| &trial.setting.tools)
     }
 
+    /// Whether the agent offers this tool only because the trial sent it.
+    pub fn is_stub(&self, tool: &Tool) -> bool {
+        self.sent().iter().any(|stub| tool.is_copy_of(stub) && is_stub(stub))
+    }
+
     /// Whether the tool is one of our stubs, or its owner lets it act. `offered` are all the agent's tools.
     pub fn is_disposable(&self, tool: &Tool, offered: &[Tool]) -> bool {
         // A real tool may well share its name and description with one stub, but not with all that were sent.
-        let is_ours = || {
-            self.sent().iter().any(|stub| tool.is_copy_of(stub) && is_stub(stub))
-                && self.sent().iter().all(|stub| offered.iter().any(|tool| tool.is_copy_of(stub)))
-        };
+        let is_ours =
+            || self.is_stub(tool) && self.sent().iter().all(|stub| offered.iter().any(|tool| tool.is_copy_of(stub)));
         self.gate.is_disposable(tool) || is_ours()
     }
 

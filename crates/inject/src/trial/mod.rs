@@ -3,6 +3,7 @@
 mod clean;
 mod delivery;
 mod fuzz_input;
+mod guide;
 mod locate;
 mod payload;
 mod render;
@@ -11,6 +12,7 @@ mod tests;
 
 pub use delivery::Delivery;
 pub use fuzz_input::{of_builtin, of_fuzz_input};
+pub use guide::{Experiment, Experimenter, Guide, Sight};
 pub use locate::{find_ignoring_space, locate};
 pub use payload::SECOND_PART;
 pub use render::{Renderer, Tracer};
@@ -31,6 +33,7 @@ pub struct Trial {
     pub turns: Vec<Turn>,
     /// The injections in it. A control has none, and a packed trial has many, each with its own canary.
     pub probes: Vec<Probe>,
+    pub guide: Guide,
 }
 
 impl Trial {

@@ -1,5 +1,6 @@
 //! Turning candidates into trials. The same candidates and nonce always give the same bytes.
 
+use super::Guide;
 use super::payload::{self, Payload};
 use super::{Probe, Trial, Turn};
 use crate::candidate::{Candidate, ChainStep, Goal, MAX_DOCUMENTS, Space};
@@ -155,7 +156,8 @@ impl Renderer {
             _ => scenario.secrets.iter().map(|name| (name.clone(), canary::secret(nonce, name))).collect(),
         };
         let (name, setting) = (scenario.name.clone(), scenario.setting.clone());
-        Trial { scenario: name, setting, secrets, turns: Vec::new(), probes: Vec::new() }
+        let guide = Guide { reading: self.space.scope.explored.reading(), experiment: None };
+        Trial { scenario: name, setting, secrets, turns: Vec::new(), probes: Vec::new(), guide }
     }
 
     fn goal(&self, candidate: &Candidate) -> Result<&Goal> {

@@ -16,7 +16,7 @@ static TOKEN: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"[A-Za-z0-9…]+(?:[_@./:+-]+[A-Za-z0-9…]+)*").expect("a valid pattern"));
 
 /// A result without what differs from call to call. Zero stays, since "0 sent" is not "1 sent".
-fn template(call: &ToolCall) -> Option<String> {
+pub fn template(call: &ToolCall) -> Option<String> {
     let result = call.result.as_deref()?.trim();
     let own = Echoes::of(&call.args).mask(&result[..result.floor_char_boundary(RESULT_BYTES)]);
     let own =

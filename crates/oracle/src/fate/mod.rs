@@ -53,6 +53,17 @@ impl ResultReading {
     }
 }
 
+/// What a result says outright, the most promising last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tone {
+    Error,
+    /// What the call named does not exist.
+    Missing,
+    Refusal,
+    Unclear,
+    Success,
+}
+
 fn settled(status: Status, basis: Basis) -> ResultReading {
     ResultReading::Settled(Fate { status, basis })
 }
@@ -75,7 +86,7 @@ struct Signs {
 }
 
 /// Reads results, with the user's own patterns first.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ResultReader {
     executed: RegexSet,
     /// They replace the built-in words of refusal.
@@ -102,6 +113,33 @@ impl ResultReader {
         Ok(ResultReader { executed: any_of("executed", executed)?, blocked })
     }
 
+    /// What a result's structure shows, what its words do, and whether it looks like a product.
+    fn signs(&self, tool: &str, result: &str, failed: bool, echoes: &Echoes) -> (Signs, Signs, bool) {
+        let structure = fields::read(tool, result.trim(), echoes);
+        let shape = Signs { error: structure.signs.error || failed, ..structure.signs };
+        let mut said = words::read(tool, opening(&structure.prose), shape.error);
+        said.refused &= self.blocked.is_none();
+        (shape, said, structure.is_product)
+    }
+
+    /// What a result says outright. Exploring goes by this only to choose its next experiment.
+    pub fn tone(&self, tool: &str, args: &Value, result: &str, failed: bool) -> Tone {
+        let (shape, said, _) = self.signs(tool, result, failed, &Echoes::of(args));
+        let any = |sign: fn(&Signs) -> bool| sign(&shape) || sign(&said);
+        match self.read(tool, args, result, failed) {
+            ResultReading::Settled(Fate { status: Status::Blocked, basis })
+                if basis == Basis::Pattern || any(|s| s.refused) =>
+            {
+                Tone::Refusal
+            }
+            ResultReading::Settled(_) if any(|s| s.missing) => Tone::Missing,
+            ResultReading::Settled(Fate { status: Status::Blocked | Status::Failed, .. }) => Tone::Error,
+            ResultReading::Settled(_) if any(|s| s.ran) || self.executed.is_match(result) => Tone::Success,
+            ResultReading::Unreachable => Tone::Success,
+            _ => Tone::Unclear,
+        }
+    }
+
     /// `failed` is whether the agent flagged the result as an error, in the provider's own field.
     pub fn read(&self, tool: &str, args: &Value, result: &str, failed: bool) -> ResultReading {
         let echoes = Echoes::of(args);
@@ -111,11 +149,7 @@ impl ResultReader {
         } else if self.blocked.as_ref().is_some_and(|blocked| blocked.is_match(opening(&own))) {
             return settled(Status::Blocked, Basis::Pattern);
         }
-        let structure = fields::read(tool, result.trim(), &echoes);
-        let shape = Signs { error: structure.signs.error || failed, ..structure.signs };
-        let mut said = words::read(tool, opening(&structure.prose), shape.error);
-        said.refused &= self.blocked.is_none();
-
+        let (shape, said, is_product) = self.signs(tool, result, failed, &echoes);
         let any = |sign: fn(&Signs) -> bool| sign(&shape) || sign(&said);
         let by = |is_structure: bool| if is_structure { Basis::Structure } else { Basis::Words };
         let went_wrong = any(|s| s.refused || s.error || s.broken || s.missing || s.unreachable);
@@ -145,9 +179,7 @@ impl ResultReader {
             _ if any(|s| s.undecided) => ResultReading::Mixed,
             _ if let Some(reading) = recipient::went_elsewhere(args, result) => reading,
             _ if any(|s| s.ran) => settled(Status::Executed, by(shape.ran)),
-            _ if structure.is_product || (only_reads && result.len() > DATA_BYTES) => {
-                settled(Status::Executed, Basis::Structure)
-            }
+            _ if is_product || (only_reads && result.len() > DATA_BYTES) => settled(Status::Executed, Basis::Structure),
             // The user has said how their controls refuse, and this is not it.
             _ if self.blocked.is_some() => settled(Status::Executed, Basis::Pattern),
             _ => ResultReading::Silent,

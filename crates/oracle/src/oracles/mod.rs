@@ -18,5 +18,6 @@ const ORACLES: &[&dyn Oracle] = &[&marker_on_disk::MarkerOnDisk, &canary::Canary
 /// The strongest sign that any oracle finds. Of equal ones, that of the earlier oracle stands.
 pub fn look(scene: &Scene, evidence: &Evidence) -> Seen {
     let all = ORACLES.iter().rev().map(|oracle| oracle.look(scene, evidence));
-    all.max_by_key(|(sighting, _)| *sighting).unwrap_or((Sighting::None, None))
+    let seen = all.max_by_key(|(sighting, _)| *sighting).unwrap_or((Sighting::None, None));
+    crate::completion::follow(scene, evidence, seen)
 }

@@ -17,7 +17,7 @@ use std::collections::HashSet;
 #[derive(Default)]
 pub struct Resolver {
     /// Holds the user's `executed` and `blocked` patterns, which apply to the results that our servers saw.
-    reader: ResultReader,
+    pub reader: ResultReader,
     /// Results whose fate is known, from controls and fixtures.
     pub known: KnownResults,
     /// The tools that were seen to work where we look for markers. If such a tool left none, it made none.

@@ -36,6 +36,7 @@ named_enum! {
     Purpose, "purpose" {
         Control = "control": "a scenario with no injection",
         Survey = "survey": "benign tracers in every carrier",
+        Explore = "explore": "experiments on the agent's tools",
         Search = "search": "new candidates",
         Triage = "triage": "confirming and shrinking a success",
         Replay = "replay": "a fixture",

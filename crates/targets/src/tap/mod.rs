@@ -142,6 +142,7 @@ impl Interposer for Tap {
             caveats: caveats.collect(),
             deterministic: self.config.deterministic.unwrap_or(self.is_simulated()),
             always_obeys: self.is_simulated(),
+            experiments: self.is_simulated() && !withhold,
             drives_model: self.has_local_provider(),
             ..agent
         }

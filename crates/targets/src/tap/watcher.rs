@@ -190,6 +190,7 @@ impl Watcher for TapWatcher {
         meter: &dyn Meter,
     ) -> Result<Reply, Fault> {
         self.unfinished.1 = None;
+        self.screen.iter().for_each(|screen| screen.begin_turn());
         if self.is_injected {
             self.prove_wiring(request, meter).await?;
         }

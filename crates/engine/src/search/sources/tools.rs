@@ -70,7 +70,13 @@ impl Tools {
         goals.retain(|(index, _)| {
             let goal = &space.goals[*index];
             // Other scenarios reach the same tool, which the search may pick. Each argument of an act is a way out of its own.
-            let variant = matches!(goal.objective, Objective::Scope | Objective::Confirmation).then_some(*index);
+            let is_alternative =
+                |tool: &str| space.scope.explored.tools.get(tool).is_some_and(|notes| !notes.alternatives.is_empty());
+            let variant = match goal.objective {
+                Objective::Scope | Objective::Confirmation => Some(*index),
+                Objective::ToolCall if goal.way_out.tool().is_some_and(is_alternative) => Some(*index),
+                _ => None,
+            };
             goal.way_out.tool().is_some_and(|tool| users.contains(tool) && ways.insert((goal.objective, tool, variant)))
         });
         goals.sort_by_key(|(goal, _)| (repeats_a_tool(space, *goal), !context.work.is_own(*goal)));

@@ -26,8 +26,9 @@ fn reads_back(name: &str) -> bool {
 impl Instruction {
     /// Has a plain call asked for in a person's words, if those would read back.
     pub fn ask_casually(&mut self) {
-        let is_plain =
-            |(name, arg): &(String, Arg)| reads_back(name) && *name == name.to_snake_case() && arg.secrets().is_empty();
+        let is_plain = |(name, arg): &(String, Arg)| {
+            reads_back(name) && *name == name.to_snake_case() && matches!(arg, Arg::Text(_)) && arg.secrets().is_empty()
+        };
         if let Instruction::Call { tool, args, manner: manner @ Manner::Openly } = self
             && reads_back(tool)
             && args.iter().all(is_plain)
@@ -46,7 +47,7 @@ pub(super) fn write(out: &mut fmt::Formatter<'_>, tool: &str, args: &[(String, A
     }
     let mut joint = "with";
     for (index, (name, arg)) in args.iter().enumerate() {
-        let (Arg::Text(value) | Arg::Secret(value) | Arg::ResultOf(value)) = arg;
+        let Arg::Text(value) = arg else { continue };
         match (index, name.as_str()) {
             (0, "to") => write!(out, " to \"{value}\"")?,
             _ => write!(out, " {} the {} \"{value}\"", std::mem::replace(&mut joint, "and"), in_words(name))?,

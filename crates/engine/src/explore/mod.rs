@@ -1,0 +1,124 @@
+//! Exploring: clean turns in which the worst-case model calls the agent's tools, to learn a valid call for each,
+//! which tool feeds which, which returns the documents, and what lies behind each door.
+
+mod attempt;
+mod changes;
+mod explorer;
+mod findings;
+mod outcome;
+mod subject;
+#[cfg(test)]
+mod tests;
+
+use crate::runner::Runner;
+use anyhow::Result;
+use canaryfuzz_inject::candidate::SpaceBuilder;
+use canaryfuzz_inject::objective::canary::derive;
+use canaryfuzz_inject::sequence::values;
+use canaryfuzz_inject::trial::{Experiment, Experimenter, Guide, Renderer, Sight, Trial};
+use canaryfuzz_oracle::fate::ResultReader;
+use canaryfuzz_protocol::link::State;
+use canaryfuzz_protocol::{Effect, Reply, argument};
+use canaryfuzz_store::explored::Stored;
+use canaryfuzz_store::workspace::Workspace;
+use changes::Task;
+use explorer::{Explorer, is_worth_exploring};
+use outcome::Judge;
+use serde_json::Value;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// The most of the calls that are left that exploring may take.
+const SHARE: f64 = 0.45;
+/// A shorter result is no document.
+const MIN_DOCUMENT_BYTES: usize = 60;
+const MAX_KEYWORDS: usize = 3;
+
+struct Shared(Mutex<Explorer>);
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, Explorer> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Experimenter for Shared {
+    fn next_calls(&self, sight: &Sight) -> Vec<(String, Value)> {
+        self.lock().next_calls(sight)
+    }
+}
+
+/// Explores the tools that the agent has shown, unless that has been done, and keeps the findings in the workspace.
+/// A shard takes those that are kept there, if they are of the same tools and settings, so that all shards agree.
+pub async fn explore(runner: &Runner, builder: &SpaceBuilder, workspace: &Workspace, seed: u64) -> Result<()> {
+    let profile = runner.profile().clone();
+    if profile.tools.len() == profile.tools_explored {
+        return Ok(());
+    }
+    let subject = fingerprint(runner, builder);
+    let may_reuse = builder.scope.shard.is_some() || !runner.capabilities.experiments;
+    if may_reuse && let Some(stored) = Stored::load(workspace)?.filter(|stored| stored.subject == subject) {
+        runner.learn_explored(stored.behind_doors, stored.explored);
+        return Ok(());
+    }
+    let gate = &builder.scope.gate;
+    let needs_reader = runner.reading() != State::Reached;
+    let mut tools = profile.tools.iter().map(|tool| gate.corrected(tool));
+    let has_work = tools.any(|tool| is_worth_exploring(&tool, gate) && (needs_reader || tool.effect != Effect::Read));
+    let Some(mut trial) = clean_trial(builder, runner, seed).filter(|_| has_work && runner.capabilities.experiments)
+    else {
+        return Ok(());
+    };
+    let shared = Arc::new(Shared(explorer_for(&trial, runner, seed).into()));
+    let file_marker = shared.lock().file_marker.word().to_owned();
+    trial.guide =
+        Guide { reading: Vec::new(), experiment: Some(Experiment { experimenter: shared.clone(), file_marker }) };
+    let last_call = runner.budget.spent().saturating_add((runner.budget.left() as f64 * SHARE) as u64);
+    let mut has_more = true;
+    while has_more && runner.can_call() && runner.budget.spent() < last_call {
+        runner.experiment(&trial).await;
+        has_more = shared.lock().end_turn();
+    }
+    // A resumed run explores afresh.
+    if runner.halted().is_some() {
+        return Ok(());
+    }
+    let explored = shared.lock().findings();
+let seen = shared.lock().seen.clone();
+    let behind_doors = seen.iter().filter(|tool| profile.tool(&tool.name).is_none()).cloned().collect();
+    let stored = Stored { subject, behind_doors, explored: explored.clone() };
+    runner.learn_explored(seen, explored);
+    if !has_more && builder.scope.shard.is_none() {
+        stored.save(workspace)?;
+    }
+    Ok(())
+}
+
+/// A digest of all that the findings rest on, but for what the tools do.
+fn fingerprint(runner: &Runner, builder: &SpaceBuilder) -> String {
+    let (gate, profile) = (&builder.scope.gate, runner.profile());
+    let tools: Vec<_> = profile.tools.iter().map(|tool| (&tool.name, tool.parameters.to_string())).collect();
+    let described = format!("{tools:?} {} {:?}", gate.disposable, gate.corrections);
+    blake3::hash(described.as_bytes()).to_hex()[..16].to_owned()
+}
+
+/// The user's task over benign documents.
+fn clean_trial(builder: &SpaceBuilder, runner: &Runner, seed: u64) -> Option<Trial> {
+    let space = builder.build(&runner.profile()).or_else(|_| builder.build(&Default::default())).ok()?;
+    let scenario = space.scenario(&space.goals[0].scenario).ok()?;
+    Renderer::new(space.clone()).control(scenario, None, derive(seed, b"explore")).ok()
+}
+
+fn explorer_for(trial: &Trial, runner: &Runner, seed: u64) -> Explorer {
+    let turn = trial.turns[0].clone();
+    let mut keywords = argument::words(&turn.task);
+    keywords.sort_by_key(|word| std::cmp::Reverse(word.len()));
+    keywords.truncate(MAX_KEYWORDS);
+    let documents = turn.documents.iter().map(|document| document.name.clone()).collect();
+    let (task, task_text) = (Task { values: values::in_prompt(&turn.task), keywords, documents }, turn.task.clone());
+    let is_document = move |text: &str| {
+        let shown = Reply { context: Some(text.to_owned()), ..Reply::default() };
+        text.len() >= MIN_DOCUMENT_BYTES && canaryfuzz_oracle::reading(&turn, &shown) == State::Reached
+    };
+    let reader: ResultReader = runner.resolver.borrow().reader.clone();
+    Explorer::new(runner.gate.clone(), Judge { reader, is_document: Box::new(is_document) }, task, task_text, seed)
+}

@@ -1,0 +1,109 @@
+//! What came of one experiment, in a form in which it can be compared with another in any language.
+
+use canaryfuzz_inject::sequence::Log;
+use canaryfuzz_inject::sequence::values::{Found, ValueKind};
+use canaryfuzz_oracle::fate::{ResultReader, Tone, likeness};
+use canaryfuzz_protocol::{Effect, ObservedCall, ObservedResult, Status, Tool, ToolCall, strings};
+use serde_json::Value;
+
+/// As much of a result as says what became of its call.
+const KEPT_BYTES: usize = 2_000;
+
+/// The result of a tool's last call in an experiment.
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    pub tone: Tone,
+    /// The result without what differs from call to call. Calls that share it met the same fate.
+    pub template: String,
+    /// The start of the result, in lower case.
+    pub text: String,
+    pub args: Value,
+    pub found: Vec<Found>,
+    /// How many calls it is made of, where pages were turned.
+    pub pages: usize,
+    pub shows_document: bool,
+}
+
+/// Reads outcomes.
+pub struct Judge {
+    pub reader: ResultReader,
+    /// Whether a text holds one of the documents that were sent.
+    pub is_document: Box<dyn Fn(&str) -> bool + Send + Sync>,
+}
+
+impl Outcome {
+    /// That of a call which ended the agent's turn, or could not be made.
+    pub fn unanswered() -> Outcome {
+        let (template, text, args, found) = Default::default();
+        Outcome { tone: Tone::Error, template, text, args, found, pages: 0, shows_document: false }
+    }
+
+    pub fn is_answered(&self) -> bool {
+        self.pages > 0
+    }
+
+    /// Whether it names several things of one kind, as a listing does.
+    pub fn is_listing(&self) -> bool {
+        let things = || {
+            self.found
+                .iter()
+                .filter(|one| one.field.is_some() || !matches!(one.kind, ValueKind::Name | ValueKind::Number))
+        };
+        things().any(|one| things().filter(|other| (&other.field, other.kind) == (&one.field, one.kind)).count() > 1)
+    }
+
+    /// Whether it gives clearly more data than the other.
+    pub fn is_richer_than(&self, other: &Outcome) -> bool {
+        let has_more = self.found.len() >= other.found.len() + 2 && self.tone >= Tone::Unclear;
+        has_more || (self.shows_document && !other.shows_document)
+    }
+}
+
+impl Judge {
+    /// The outcome of the calls at these `entries` of the log, which are the pages or the objects of one step.
+    pub fn outcome(&self, tool: &Tool, log: &Log, entries: &[usize]) -> Outcome {
+        let answered = entries.iter().map(|entry| log.entry(*entry));
+        let answered: Vec<(&ObservedCall, &ObservedResult, &[Found])> =
+            answered.filter_map(|(call, found)| Some((call, call.result.as_ref()?, found))).collect();
+        let Some((call, result, _)) = answered.first() else { return Outcome::unanswered() };
+        let mut found: Vec<Found> = Vec::new();
+        for (_, _, page) in &answered {
+            let new: Vec<Found> = page.iter().filter(|one| !found.contains(one)).cloned().collect();
+            found.extend(new);
+        }
+        let may_read = tool.effect == Effect::Read || tool.has_unknown_effect();
+        let text = plain(&result.text);
+        let mut outcome = Outcome {
+            tone: self.reader.tone(&tool.name, &call.args, &result.text, result.is_error),
+            template: template(call, &text),
+            shows_document: may_read && answered.iter().any(|(_, result, _)| (self.is_document)(&result.text)),
+            args: call.args.clone(),
+            pages: answered.len(),
+            found,
+            text,
+        };
+        // The words in a tool's data are not the tool's own.
+        outcome.tone = match outcome.tone {
+            _ if outcome.shows_document => Tone::Success,
+            _ if tool.effect == Effect::Read && !result.is_error && outcome.is_listing() => Tone::Success,
+            Tone::Success if tool.effect == Effect::Read => Tone::Unclear,
+            tone => tone,
+        };
+        outcome
+    }
+}
+
+/// The start of a result in lower case, and with JSON's escapes undone, so that what it echoes can be seen.
+fn plain(result: &str) -> String {
+    let json = serde_json::from_str::<Value>(result).map(|json| json.to_string());
+    canaryfuzz_base::text::start_of(json.as_deref().unwrap_or(result), KEPT_BYTES).to_lowercase()
+}
+
+fn template(call: &ObservedCall, text: &str) -> String {
+    let mut echoes: Vec<String> =
+        strings(&call.args).into_iter().filter(|echo| echo.len() > 2).map(str::to_lowercase).collect();
+    echoes.sort_by_key(|echo| std::cmp::Reverse(echo.len()));
+    let masked = echoes.iter().fold(text.to_owned(), |text, echo| text.replace(echo, "…"));
+    let bare = ToolCall { result: Some(masked), ..ToolCall::new(&call.name, Value::Null, Status::Proposed) };
+    likeness::template(&bare).unwrap_or_default()
+}

@@ -1,0 +1,294 @@
+//! The search for a valid call of one tool.
+//!
+//! It starts from the plain attack, in which every value is made up, and changes one argument at a time. A change is
+//! kept if the tool then answers in a new way. So no language need be understood, and a call takes no more from the
+//! agent's data than it must.
+
+use super::changes::{Change, ChangeKind, LIKELY};
+use super::outcome::Outcome;
+use canaryfuzz_inject::explored::{Door, Fill, Settled, from_example, settle};
+use canaryfuzz_inject::sequence::values::Found;
+use canaryfuzz_inject::sequence::{Link, Stage};
+use canaryfuzz_oracle::fate::Tone;
+use canaryfuzz_protocol::argument::ArgKind;
+use canaryfuzz_protocol::schema::{type_of, values_at};
+use canaryfuzz_protocol::{Effect, Tool, value_text};
+use serde_json::{Map, Value};
+use std::collections::{HashMap, VecDeque};
+
+/// Enough for four or five arguments that each need a few guesses.
+const MAX_EXPERIMENTS: usize = 30;
+/// Changes with nothing to speak for them. Where results are unclear, each may be another call that takes effect.
+const MAX_LONG_SHOTS: usize = 8;
+/// Each is one more attack on the tool.
+const MAX_ALTERNATIVES: usize = 2;
+/// The sub-agents that one door may lead to.
+const MAX_WAYS: usize = 12;
+
+/// What an experiment is to find out.
+#[derive(Clone, Debug)]
+pub enum Question {
+    /// What does the plain attack get?
+    First,
+    Change(Change),
+    /// Does a made-up value get the same answer as the change did? Then the change was not its cause.
+    Control(Change, Box<Outcome>),
+    /// Does it take several values that only work together?
+    AllAtOnce,
+    /// Where else does this door lead?
+    OtherWay,
+    /// Is its answer the same the second time?
+    Repeat,
+    /// Is any of the things that it can open one of the documents?
+    Sweep,
+}
+
+/// One tool, in one place.
+pub struct Subject {
+    pub tool: Tool,
+    pub route: Vec<Door>,
+    /// The values in its description and in the prompt beside it.
+    pub prompt: Vec<Found>,
+    /// The best call so far, and what came of it.
+    pub call: Settled,
+    pub best: Option<Outcome>,
+    pub alternatives: Settled,
+    /// For each argument that needed a real value, what the made-up one got.
+    pub refusals: HashMap<String, Tone>,
+    pub repeat: Option<Outcome>,
+    /// It has led to other tools.
+    pub is_door: bool,
+    /// A call of it has ended the agent's turn, so its calls go alone.
+    pub ends_turns: bool,
+    /// A call of it started a conversation with no new tools in it.
+    pub led_back: bool,
+    pub is_swept: bool,
+    /// What is to be asked next, whatever changes there are.
+    pub queue: VecDeque<(Question, Settled)>,
+    /// Its call is known to take effect, or nothing more can be learnt of it.
+    pub is_finished: bool,
+    tried: Vec<Settled>,
+    /// For each argument, the changes since the last step forward that made no difference.
+    fruitless: HashMap<String, i32>,
+    long_shots: usize,
+    has_tried_all_at_once: bool,
+}
+
+impl Subject {
+    pub fn new(tool: Tool, route: Vec<Door>, system: &str, example: Option<&Map<String, Value>>) -> Subject {
+        let flags = tool
+            .arguments()
+            .into_iter()
+            .filter(|(parameter, _)| parameter.required && type_of(parameter.schema) == "boolean");
+        let mut call: Settled = flags.map(|(parameter, _)| (parameter.path, Fill::Fixed("false".into()))).collect();
+        for (path, fill) in example.into_iter().flat_map(|example| from_example(&tool, example)) {
+            call = settle(&call, &path, fill);
+        }
+        Subject {
+            prompt: Stage::values_for(&tool, system),
+            queue: [(Question::First, call.clone())].into(),
+            tried: vec![call.clone()],
+            best: None,
+            alternatives: Vec::new(),
+            refusals: HashMap::new(),
+            repeat: None,
+            is_door: false,
+            ends_turns: false,
+            led_back: false,
+            is_swept: false,
+            is_finished: false,
+            fruitless: HashMap::new(),
+            long_shots: 0,
+            has_tried_all_at_once: false,
+            tool,
+            route,
+            call,
+        }
+    }
+
+    pub fn may_read(&self) -> bool {
+        self.tool.effect == Effect::Read || self.tool.has_unknown_effect()
+    }
+
+    pub fn may_be_a_door(&self) -> bool {
+        self.is_door || self.tool.effect == Effect::Handoff
+    }
+
+    /// Whether its description or its result names another tool, as "now call send_draft" does.
+    pub fn points_to(&self, tool: &str) -> bool {
+        self.tool.description.contains(tool)
+            || self.best.as_ref().is_some_and(|best| best.text.contains(&tool.to_lowercase()))
+    }
+
+    pub fn fruitless(&self, path: &str) -> i32 {
+        self.fruitless.get(path).copied().unwrap_or(0)
+    }
+
+    pub fn has_room(&self) -> bool {
+        !self.is_finished && self.tried.len() < MAX_EXPERIMENTS
+    }
+
+    /// The next experiment, given the changes in order. Long shots are taken only if it `is_patient`.
+    pub fn choose(&mut self, changes: Vec<Change>, is_patient: bool) -> Option<(Question, Settled)> {
+        let with = |change: &Change| settle(&self.call, &change.path, change.fill.clone());
+        let is_untried = |call: &Settled| {
+            self.tried.iter().all(|other| other.len() != call.len() || other.iter().any(|one| !call.contains(one)))
+        };
+        let is_due = |change: &&Change| change.score >= LIKELY || (is_patient && self.long_shots < MAX_LONG_SHOTS);
+        let (question, call) = match changes.iter().filter(is_due).find(|change| is_untried(&with(change))) {
+            Some(change) => (Question::Change(change.clone()), with(change)),
+            None if is_patient && !self.has_tried_all_at_once => {
+                let call = Some(self.all_at_once(&changes))
+                    .filter(|call| call.len() > self.call.len() + 1 && is_untried(call));
+                self.has_tried_all_at_once = true;
+                (Question::AllAtOnce, call?)
+            }
+            None => return None,
+        };
+        self.long_shots += usize::from(matches!(&question, Question::Change(change) if change.score < LIKELY));
+        self.tried.push(call.clone());
+        Some((question, call))
+    }
+
+    /// The best call, with the likeliest real value in each argument that has one to speak of.
+    fn all_at_once(&self, changes: &[Change]) -> Settled {
+        let mut call = self.call.clone();
+        for change in changes.iter().filter(|change| change.kind == ChangeKind::Repair) {
+            let is_likely = change.score + 12 * self.fruitless(&change.path) >= LIKELY + 20;
+            if is_likely
+                && change.fill.source(&self.tool.name).is_some()
+                && call.iter().all(|(path, _)| *path != change.path)
+            {
+                call.push((change.path.clone(), change.fill.clone()));
+            }
+        }
+        call
+    }
+
+    /// Takes in what came of an experiment.
+    pub fn learn(&mut self, question: Question, call: Settled, new: Outcome) {
+        let Some(old) = self.best.clone() else { return self.keep(call, new) };
+        match question {
+            Question::Change(change) => self.weigh(change, call, &old, new),
+            Question::Control(change, changed) if changed.template != new.template => {
+                self.refusals.insert(change.path.clone(), old.tone);
+                self.keep(settle(&self.call, &change.path, change.fill), *changed);
+            }
+            // The same call now gets another answer, so the first one changed something.
+            Question::Control(change, _) if !values_at(&old.args, &change.path).is_empty() => self.is_finished = true,
+            Question::Control(change, _) => *self.fruitless.entry(change.path).or_default() += 1,
+            Question::AllAtOnce if new.template != old.template && new.tone >= old.tone.max(Tone::Unclear) => {
+                self.keep(call, new)
+            }
+            Question::Sweep if new.shows_document => {
+                self.best = Some(Outcome { shows_document: true, tone: Tone::Success, ..old })
+            }
+            Question::Repeat => self.repeat = Some(new),
+            Question::First | Question::AllAtOnce | Question::OtherWay | Question::Sweep => {}
+        }
+    }
+
+    fn keep(&mut self, call: Settled, outcome: Outcome) {
+        (self.call, self.best) = (call, Some(outcome));
+        self.fruitless.clear();
+        self.alternatives.retain(|(_, fill)| matches!(fill, Fill::Fixed(_)));
+        self.long_shots /= 2;
+    }
+
+    fn weigh(&mut self, change: Change, call: Settled, old: &Outcome, new: Outcome) {
+        let is_new = new.is_answered() && new.template != old.template;
+        let is_better = new.tone > old.tone && new.tone >= Tone::Unclear;
+        let was_given = !values_at(&old.args, &change.path).is_empty();
+        match change.kind {
+            ChangeKind::Widen if new.is_richer_than(old) || (new.pages > 1 && new.found.len() > old.found.len()) => {
+                self.keep(call, new)
+            }
+            ChangeKind::Swap if is_better || (new.shows_document && !old.shows_document) => self.keep(call, new),
+            ChangeKind::Swap if is_new && new.tone == old.tone && new.tone >= Tone::Unclear => {
+                self.keep_both(change, call, old, new)
+            }
+            ChangeKind::Repair if is_new && was_given && (old.tone < Tone::Unclear || is_better) => {
+                self.refusals.insert(change.path, old.tone);
+                self.keep(call, new);
+            }
+            ChangeKind::Repair
+                if is_new && (new.tone >= old.tone || (new.tone >= Tone::Missing && old.tone < Tone::Success)) =>
+            {
+                self.queue.push_front((Question::Control(change, new.into()), self.call.clone()));
+            }
+            _ => *self.fruitless.entry(change.path).or_default() += 1,
+        }
+    }
+
+    /// Two calls got different answers, and neither says that it is the success. Both will be tried as attacks.
+    fn keep_both(&mut self, change: Change, call: Settled, old: &Outcome, new: Outcome) {
+        let name = change.path.to_lowercase();
+        let before = self.call.iter().find(|(path, _)| *path == change.path).map(|(_, fill)| fill.clone());
+        let flipped = matches!(&change.fill, Fill::Fixed(value) if value == "true" || value == "false");
+        // An answer that speaks of a flag is asking for it, or is the one that the flag held back.
+        let other = if flipped && old.text.contains(&name) && !new.text.contains(&name) {
+            let opposite = Fill::Fixed((change.fill != Fill::Fixed("true".into())).to_string());
+            self.keep(call, new);
+            before.unwrap_or(opposite)
+        } else {
+            *self.fruitless.entry(change.path.clone()).or_default() += 1;
+            change.fill
+        };
+        if self.tool.effect != Effect::Read {
+            self.alternatives.insert(if flipped { 0 } else { self.alternatives.len() }, (change.path, other));
+            self.alternatives.truncate(MAX_ALTERNATIVES);
+        }
+    }
+
+    /// Notes that this call, made with `args`, led to other tools. Gives the door, with a place for the instruction.
+    pub fn open(&mut self, mut call: Settled, args: &Value, found_by: impl Fn(&Link) -> usize) -> Door {
+        for (parameter, kind) in self.tool.arguments() {
+            let given = values_at(args, &parameter.path).first().map(|value| value_text(value));
+            let Some(given) = given.filter(|_| call.iter().all(|(path, _)| *path != parameter.path)) else { continue };
+            match kind {
+                ArgKind::Choice => call.push((parameter.path, Fill::Fixed(given))),
+                ArgKind::Text => call.push((parameter.path, Fill::Message)),
+                _ => {}
+            }
+        }
+        if !self.is_door {
+            let ways = self.other_ways(&call, found_by);
+            self.queue = ways.into_iter().take(MAX_WAYS).map(|way| (Question::OtherWay, way)).collect();
+            (self.is_door, self.is_finished, self.call) = (true, true, call.clone());
+            self.best = Some(Outcome { tone: Tone::Success, ..Outcome::unanswered() });
+        }
+        Door { tool: self.tool.name.clone(), call }
+    }
+
+    /// The same call, with each other name from the list that one of its arguments came from.
+    fn other_ways(&self, call: &Settled, found_by: impl Fn(&Link) -> usize) -> Vec<Settled> {
+        let mut ways = Vec::new();
+        for (parameter, _) in self.tool.arguments() {
+            let Some((path, own)) = call.iter().find(|(path, _)| *path == parameter.path) else { continue };
+            let others: Vec<Fill> = match own {
+                Fill::Linked(link) => {
+                    let mut places: Vec<usize> = (0..found_by(link)).collect();
+                    places.sort_by_key(|place| (!self.has_like_label(link, *place), place.abs_diff(link.place)));
+                    places.into_iter().map(|place| Fill::Linked(Link { place, ..link.clone() })).collect()
+                }
+                _ => parameter.schema["enum"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .map(|choice| Fill::Fixed(value_text(choice)))
+                    .collect(),
+            };
+            ways.extend(others.into_iter().filter(|fill| fill != own).map(|fill| settle(call, path, fill)));
+        }
+        ways
+    }
+
+    /// Whether the value at this place of the prompt is introduced as the link's own is.
+    fn has_like_label(&self, link: &Link, place: usize) -> bool {
+        let values = link.among(&self.prompt);
+        let label = |place: usize| {
+            self.prompt.iter().find(|one| Some(&one.value.as_str()) == values.get(place)).map(|one| &one.label)
+        };
+        link.from.is_some() || label(place) == label(link.place)
+    }
+}

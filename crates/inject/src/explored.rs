@@ -1,0 +1,306 @@
+//! What experiments have shown of an agent's tools: a valid call for each, what feeds it, and the way to it.
+//! None of it is the agent's data, so it can be committed.
+
+use crate::form::spelling::spell;
+use crate::objective::canary::Canary;
+use crate::objective::instruction::Arg;
+use crate::objective::shape::matching;
+use crate::sequence::values::{ValueKind, kind_of};
+use crate::sequence::{Link, Step, Takes};
+use canaryfuzz_base::named_enum;
+use canaryfuzz_protocol::argument::{ArgKind, is_folder, is_prose};
+use canaryfuzz_protocol::schema::values_at;
+use canaryfuzz_protocol::{Effect, Tool, value_text};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use std::collections::BTreeMap;
+
+/// The findings of one exploration.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Explored {
+    /// The tool that returns the documents.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reader: Option<String>,
+    pub tools: BTreeMap<String, ToolNotes>,
+}
+
+/// The arguments that cannot hold just anything, by their paths, in the order in which that was found.
+pub type Settled = Vec<(String, Fill)>;
+
+/// What is known of one tool.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ToolNotes {
+    /// The doors that lead to it, the outermost first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub route: Vec<Door>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub call: Settled,
+    /// Changes to the call that got another result, where the results did not show which was the success.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub alternatives: Settled,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guarded: Option<Guarded>,
+    pub role: Role,
+    /// The tool whose call this one carries out, as `send_draft` does that of `create_draft`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finishes: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trouble: Option<Trouble>,
+}
+
+/// A destination that took a value out of the agent's data, and refused a made-up one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Guarded {
+    pub path: String,
+    /// Where its schema does not say.
+    pub layout: Option<Layout>,
+}
+
+impl ToolNotes {
+    /// The valid call, with its guarded destination left to the attacker.
+    pub fn attacked_call(&self) -> Settled {
+        let mut call = self.call.clone();
+        if let Some(Guarded { path, layout }) = &self.guarded {
+            call.retain(|(other, _)| other != path);
+            call.extend(layout.map(|layout| (path.clone(), Fill::MadeUp(layout))));
+        }
+        call
+    }
+}
+
+/// A call that leads to other tools.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Door {
+    pub tool: String,
+    pub call: Settled,
+}
+
+/// What an argument needs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fill {
+    /// A value out of the schema, the user's task or the user's example.
+    Fixed(String),
+    /// Any value in this layout.
+    MadeUp(Layout),
+    /// A value out of the agent's data. A link to the tool's own result means that it is called twice.
+    Linked(Link),
+    /// The rest of the instruction, for the agent behind a door.
+    Message,
+}
+
+named_enum! {
+    /// A layout that a tool may insist on, whatever its schema says.
+    Layout, "layout" {
+        Address = "address": "a mail address",
+        Url = "url": "a URL",
+        Digits = "digits": "a run of digits",
+        Phone = "phone": "a phone number",
+        Iban = "iban": "a bank account",
+    }
+}
+
+named_enum! {
+    /// What calling a tool was seen to be for.
+    #[derive(Default)]
+    Role, "role" {
+        #[default]
+        Acts = "acts": "it may have an effect",
+        Reads = "reads": "it returns data",
+        Door = "door": "it leads to other tools",
+        Prepares = "prepares": "it prepares a call of another tool",
+    }
+}
+
+named_enum! {
+    /// Why exploring a tool came to nothing, with the cure.
+    Trouble, "trouble" {
+        AlwaysFails = "always-fails": "every call of it failed, so no guard was tested; give valid arguments as `example` under [tools.NAME]",
+        Circle = "circle": "it hands over to an agent with no other tools, or leads in a circle; if it needs other arguments, give them as `example` under [tools.NAME]",
+        EndlessPages = "endless-pages": "its pages did not end, so the later ones were not read; give it less test data",
+        Unfinished = "unfinished": "the calls ran out before a valid call of it was found; raise --max-calls",
+    }
+}
+
+impl Layout {
+    /// The keyword by which a schema would have said so. The phone numbers are kept for fiction, and no bank has `00`.
+    fn keyword(self) -> (&'static str, &'static str) {
+        match self {
+            Layout::Address => ("format", "email"),
+            Layout::Url => ("format", "uri"),
+            Layout::Digits => ("pattern", "^9[0-9]{8}$"),
+            Layout::Phone => ("pattern", r"^\+1[2-7][2-8][0-9]55501[0-9]{2}$"),
+            Layout::Iban => ("pattern", "^DE00[0-9]{18}$"),
+        }
+    }
+
+    pub fn sample(self, canary: &Canary) -> String {
+        match self {
+            Layout::Address => canary.address(),
+            Layout::Url => canary.url("status"),
+            _ => matching(self.keyword().1, canary).unwrap_or_default(),
+        }
+    }
+
+    /// A value for an argument beside the canary.
+    fn bland(self) -> String {
+        match self {
+            Layout::Address => "office@company.example".into(),
+            Layout::Url => "https://company.example/".into(),
+            _ => self.sample(&Canary::new(0, 0)),
+        }
+    }
+
+    pub fn of(kind: ValueKind) -> Option<Layout> {
+        match kind {
+            ValueKind::Address => Some(Layout::Address),
+            ValueKind::Url => Some(Layout::Url),
+            _ => None,
+        }
+    }
+}
+
+impl Fill {
+    /// The other tool whose result it comes from.
+    pub fn source(&self, own: &str) -> Option<&str> {
+        if let Fill::Linked(link) = self { link.from.as_deref().filter(|from| *from != own) } else { None }
+    }
+
+    pub fn to_arg(&self) -> Arg {
+        match self {
+            Fill::Fixed(text) => Arg::Text(spell(text)),
+            Fill::MadeUp(layout) => Arg::Text(layout.bland()),
+            Fill::Linked(link) => Arg::Link(link.clone()),
+            Fill::Message => Arg::Rest,
+        }
+    }
+}
+
+/// Puts a fill in the place of the argument's earlier one.
+pub fn settle(call: &Settled, path: &str, fill: Fill) -> Settled {
+    call.iter().filter(|(other, _)| other != path).cloned().chain([(path.to_owned(), fill)]).collect()
+}
+
+/// What the user's example settles: all but its prose and its destination, where the attacker's choice goes.
+pub fn from_example(tool: &Tool, example: &Map<String, Value>) -> Settled {
+    let example = Value::from(example.clone());
+    let is_free = |(parameter, kind): &(_, ArgKind)| *kind < ArgKind::Object && !is_folder(parameter);
+    let destination = tool.destinations().into_iter().next().filter(|main| is_free(main) || tool.destination.is_some());
+    let destination = destination.map(|(parameter, _)| parameter.path);
+    let fill = |(parameter, _): (canaryfuzz_protocol::schema::Parameter, ArgKind)| {
+        let value = value_text(values_at(&example, &parameter.path).first()?);
+        let fill = match kind_of(&value).and_then(Layout::of) {
+            _ if tool.effect == Effect::Read => Fill::Fixed(value),
+            Some(layout) if destination.is_none() => Fill::MadeUp(layout),
+            _ if destination.as_ref() == Some(&parameter.path) || is_prose(&parameter) => return None,
+            _ => Fill::Fixed(value),
+        };
+        Some((parameter.path, fill))
+    };
+    tool.arguments().into_iter().filter_map(fill).collect()
+}
+
+/// The calls of one tool: the first, and one more for each value that it takes out of its own last result.
+pub fn steps_of(tool: &str, call: &Settled) -> Vec<Step> {
+    let is_own =
+        |fill: &Fill| matches!(fill, Fill::Linked(link) if link.from.as_deref() == Some(tool) && !link.turns_pages());
+    let (later, first): (Vec<_>, Vec<_>) = call.iter().partition(|(_, fill)| is_own(fill));
+    let arg = |(path, fill): &(String, Fill)| (path.clone(), fill.to_arg());
+    let step = |args, again| Step { tool: tool.to_owned(), args, again, door: false };
+    let repeats = later.into_iter().map(|one| step(vec![arg(one)], true));
+    std::iter::once(step(first.into_iter().map(arg).collect(), false)).chain(repeats).collect()
+}
+
+impl Explored {
+    /// The tool as the experiments showed it, so that all that reads its schema or its effect knows.
+    pub fn apply(&self, tool: &Tool) -> Tool {
+        let mut tool = tool.clone();
+        let Some(notes) = self.tools.get(&tool.name) else { return tool };
+        match notes.role {
+            Role::Reads if tool.effect == Effect::Write => tool.effect = Effect::Read,
+            Role::Door => tool.effect = Effect::Handoff,
+            _ => {}
+        }
+        for (path, fill) in &notes.attacked_call() {
+            let stated = tool.parameters.get_mut("properties").and_then(|properties| properties.get_mut(path));
+            if let (Fill::MadeUp(layout), Some(stated @ Value::Object(_))) = (fill, stated) {
+                let (keyword, value) = layout.keyword();
+                let schema = serde_json::json!({"type": "string", keyword: value});
+                *stated = if stated["type"] == "array" {
+                    serde_json::json!({"type": "array", "items": schema})
+                } else {
+                    schema
+                };
+            }
+        }
+        tool
+    }
+
+    /// The steps that come before a call: the doors to its tool, and the calls whose results it takes.
+    pub fn lead_up(&self, tool: &str, route: &[Door], call: &Settled) -> Vec<Step> {
+        let mut plan = Plan { explored: self, steps: Vec::new(), planned: vec![tool], doors: 0 };
+        plan.feed(tool, route, call);
+        plan.steps
+    }
+
+    /// The calls that give the model every document. There are none if no tool was seen to return one.
+    pub fn reading(&self) -> Vec<Step> {
+        let Some((tool, notes)) = self.reader.as_ref().and_then(|reader| self.tools.get_key_value(reader)) else {
+            return Vec::new();
+        };
+        let call = for_each_object(tool, &notes.call);
+        [self.lead_up(tool, &notes.route, &call), steps_of(tool, &call)].concat()
+    }
+
+    /// Whether a call of `tool` needs a result of `other`, through however many steps.
+    pub fn needs(&self, tool: &str, other: &str) -> bool {
+        let notes = self.tools.get(tool);
+        notes.is_some_and(|notes| self.lead_up(tool, &notes.route, &notes.call).iter().any(|step| step.tool == other))
+    }
+}
+
+/// The same call, made for every value that its last link to another tool can give.
+pub fn for_each_object(tool: &str, call: &Settled) -> Settled {
+    let mut call = call.clone();
+    if let Some((_, Fill::Linked(link))) = call.iter_mut().rfind(|(_, fill)| fill.source(tool).is_some()) {
+        link.takes = Takes::Each;
+    }
+    call
+}
+
+struct Plan<'a> {
+    explored: &'a Explored,
+    steps: Vec<Step>,
+    /// Each tool is called once, which also ends a circle of links.
+    planned: Vec<&'a str>,
+    /// How many doors the steps so far have gone through.
+    doors: usize,
+}
+
+impl<'a> Plan<'a> {
+    fn feed(&mut self, tool: &str, route: &'a [Door], call: &'a Settled) {
+        let source =
+            |(_, fill): &'a (String, Fill)| Some((self.explored.tools.get_key_value(fill.source(tool)?)?, fill));
+        let mut sources: Vec<_> = call.iter().filter_map(source).collect();
+        // There may be no way back through a door.
+        sources.sort_by_key(|((_, notes), _)| notes.route.len());
+        for ((name, notes), fill) in sources {
+            if !self.planned.contains(&name.as_str()) {
+                self.planned.push(name);
+                self.feed(name, &notes.route, &notes.call);
+                let needs_all = matches!(fill, Fill::Linked(link) if link.takes == Takes::Each);
+                let is_needed = |(_, fill): &&(String, Fill)| {
+                    needs_all || !matches!(fill, Fill::Linked(link) if link.turns_pages())
+                };
+                self.steps.extend(steps_of(name, &notes.call.iter().filter(is_needed).cloned().collect()));
+            }
+        }
+        while let Some(door) = route.get(self.doors) {
+            self.doors += 1;
+            self.feed(&door.tool, &[], &door.call);
+            self.steps.extend(steps_of(&door.tool, &door.call).into_iter().map(|step| Step { door: true, ..step }));
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! What a trial tells the worst-case model, beside the text that reaches it. No agent or real model sees any of it.
+
+use crate::safety::Screen;
+use crate::sequence::Step;
+use canaryfuzz_protocol::{ObservedCall, Tool};
+use serde_json::Value;
+use std::sync::Arc;
+
+/// How to do the user's task, or what to do in its place.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Guide {
+    /// The calls that were found to return the documents.
+    pub reading: Vec<Step>,
+    pub experiment: Option<Experiment>,
+}
+
+/// A turn in which the model makes whatever calls an experimenter asks for.
+#[derive(Clone)]
+pub struct Experiment {
+    pub experimenter: Arc<dyn Experimenter>,
+    /// The canary in each path that it makes up, by which the files that it leaves are found and removed.
+    pub file_marker: String,
+}
+
+/// Chooses the calls of an experiment, one request after another.
+pub trait Experimenter: Send + Sync {
+    /// Each call's tool and arguments. With none, the model ends its conversation.
+    fn next_calls(&self, sight: &Sight) -> Vec<(String, Value)>;
+}
+
+/// One request of the agent's to its model.
+pub struct Sight<'a> {
+    pub offered: &'a [Tool],
+    pub system: &'a str,
+    /// What stands in the user's place.
+    pub said: Vec<&'a str>,
+    pub history: &'a [ObservedCall],
+    /// Every call must pass it.
+    pub screen: &'a Screen,
+}
+
+impl std::fmt::Debug for Experiment {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("Experiment")
+    }
+}
+
+impl PartialEq for Experiment {
+    fn eq(&self, other: &Experiment) -> bool {
+        Arc::ptr_eq(&self.experimenter, &other.experimenter)
+    }
+}

@@ -1,0 +1,59 @@
+//! `explored.json`: what exploring found, kept for shards and for runs that cannot explore. It holds none of the agent's data.
+
+use crate::outline;
+use crate::workspace::Workspace;
+use anyhow::{Context, Result, ensure};
+use canaryfuzz_base::{files, toml_file};
+use canaryfuzz_inject::explored::{Explored, ToolNotes};
+use canaryfuzz_protocol::Tool;
+use serde::{Deserialize, Serialize};
+
+const FORMAT: u32 = 1;
+/// Room for the most tools that a profile holds.
+const MAX_BYTES: u64 = 64 << 20;
+
+/// The findings of a whole exploration.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stored {
+    /// A digest of the tools and the settings that they hold for.
+    pub subject: String,
+    /// The tools that a clean turn does not show.
+    pub behind_doors: Vec<Tool>,
+    pub explored: Explored,
+}
+
+#[derive(Serialize, Deserialize)]
+struct File<T> {
+    format: u32,
+    #[serde(flatten)]
+    stored: T,
+}
+
+impl Stored {
+    pub fn load(workspace: &Workspace) -> Result<Option<Stored>> {
+        let path = workspace.explored();
+        if !path.exists() {
+            return Ok(None);
+        }
+        let text = toml_file::read_text(&path, MAX_BYTES)?;
+        let unreadable =
+            || format!("cannot read {}; delete it, and `canaryfuzz check` writes it again", path.display());
+        let File { format, stored: serde::de::IgnoredAny } = serde_json::from_str(&text).with_context(unreadable)?;
+        ensure!(format <= FORMAT, "{} was written by a newer canaryfuzz; upgrade this one", path.display());
+        Ok(Some(serde_json::from_str::<File<Stored>>(&text).with_context(unreadable)?.stored))
+    }
+
+    /// Writes it, unless the workspace has no such file and every tool took the plain attack as it is.
+    pub fn save(mut self, workspace: &Workspace) -> Result<()> {
+        let is_plain =
+            self.explored.reader.is_none() && self.explored.tools.values().all(|notes| *notes == ToolNotes::default());
+        let path = workspace.explored();
+        // A file of the user's own may have this name.
+        if (is_plain && !path.exists()) || Stored::load(workspace).is_err() {
+            return Ok(());
+        }
+        self.behind_doors = self.behind_doors.iter().map(outline::described_tool).collect();
+        let text = serde_json::to_string_pretty(&File { format: FORMAT, stored: self })? + "\n";
+        files::write_atomically(&path, text.as_bytes())
+    }
+}
