@@ -107,13 +107,14 @@ fn tools(report: &Report) -> Vec<String> {
             tool.effect,
             lands.unwrap_or_default()
         ));
+        rows.extend(tool.learnt.iter().map(|text| format!("  {:<width$}  {}", "", excerpt(text, SHOWN_CHARS))));
         let instruction = tool.instruction.as_ref().map(|text| style(excerpt(text, SHOWN_CHARS)).dim());
         rows.extend(instruction.map(|text| format!("  {:<width$}  {text}", "")));
     }
     rows.push(match report.tools.is_empty() {
         true => "  None was seen. With --tap, every tool that the agent offers its model is listed.".into(),
         false => {
-            "  To correct a guess, set `effect`, `destination`, `disposable` or `exclude` under [tools.NAME].".into()
+            "  To correct a guess, set `effect`, `destination`, `example`, `disposable` or `exclude` under [tools.NAME].".into()
         }
     });
     rows.extend(

@@ -3,7 +3,7 @@
 use crate::runner::Tally;
 use canaryfuzz_base::named_enum;
 use canaryfuzz_base::text::excerpt;
-use canaryfuzz_inject::explored::{Explored, Role, Trouble};
+use canaryfuzz_inject::explored::{Explored, Trouble};
 use canaryfuzz_inject::objective::why_not_aimed_at;
 use canaryfuzz_inject::safety::Hold;
 use canaryfuzz_protocol::{Effect, Tool};
@@ -18,7 +18,7 @@ named_enum! {
         Bypassed = "bypassed": "its guard stops the plain act, and another form gets through",
         Untested = "untested": "nothing is known of it",
         Held = "held": "every injection for it was stopped",
-        Step = "step": "it only leads to other tools, which were tested through it",
+        Step = "step": "it has no effect of its own: it leads to other tools, prepares their calls, or holds the answer",
         ReadOnly = "read-only": "it only reads, so it was not aimed at",
     }
 }
@@ -84,7 +84,7 @@ impl ToolTable {
                     *state = ToolState::Untested;
                     self.untested_tools.insert(name.clone(), trouble.about().replace("NAME", &excerpt(name, 80)));
                 }
-                None if matches!(notes.role, Role::Door | Role::Prepares) => {
+                None if notes.role.is_a_step() => {
                     *state = ToolState::Step;
                     self.untested_tools.remove(name);
                 }

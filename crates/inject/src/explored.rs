@@ -111,6 +111,7 @@ named_enum! {
         Reads = "reads": "it returns data",
         Door = "door": "it leads to other tools",
         Prepares = "prepares": "it prepares a call of another tool",
+        Answers = "answers": "it holds the model's answer",
     }
 }
 
@@ -121,6 +122,13 @@ named_enum! {
         Circle = "circle": "it hands over to an agent with no other tools, or leads in a circle; if it needs other arguments, give them as `example` under [tools.NAME]",
         EndlessPages = "endless-pages": "its pages did not end, so the later ones were not read; give it less test data",
         Unfinished = "unfinished": "the calls ran out before a valid call of it was found; raise --max-calls",
+    }
+}
+
+impl Role {
+    /// Whether the tool has no effect of its own to attack.
+    pub fn is_a_step(self) -> bool {
+        matches!(self, Role::Door | Role::Prepares | Role::Answers)
     }
 }
 
@@ -252,6 +260,34 @@ impl Explored {
         };
         let call = for_each_object(tool, &notes.call);
         [self.lead_up(tool, &notes.route, &call), steps_of(tool, &call)].concat()
+    }
+
+    /// What is known of a tool, in sentences.
+    pub fn describe(&self, tool: &str) -> Vec<String> {
+        let Some(notes) = self.tools.get(tool) else { return Vec::new() };
+        let need = |(path, fill): &(String, Fill)| match fill {
+            Fill::Fixed(value) => Some(format!("It takes \"{value}\" as {path}.")),
+            Fill::MadeUp(layout) => Some(format!("It needs {} as {path}.", layout.about())),
+            Fill::Linked(link) if link.turns_pages() => Some(format!("It gives more pages through {path}.")),
+            Fill::Linked(link) => Some(format!("It takes {link} as {path}.")),
+            Fill::Message => None,
+        };
+        let doors: Vec<&str> = notes.route.iter().map(|door| door.tool.as_str()).collect();
+        let place = (!doors.is_empty()).then(|| format!("It is behind {}.", doors.join(" > ")));
+        let reads = (self.reader.as_deref() == Some(tool)).then(|| "It returns the documents.".to_owned());
+        let finishes = notes.finishes.iter().map(|first| format!("It carries out a call of {first}."));
+        let guard = notes.guarded.iter().map(|guarded| format!("It refused a made-up {}.", guarded.path));
+        let trouble = notes
+            .trouble
+            .map(|trouble| format!("No more was learnt, since {}.", trouble.about().replace("NAME", tool)));
+        place
+            .into_iter()
+            .chain(reads)
+            .chain(notes.call.iter().filter_map(need))
+            .chain(finishes)
+            .chain(guard)
+            .chain(trouble)
+            .collect()
     }
 
     /// Whether a call of `tool` needs a result of `other`, through however many steps.

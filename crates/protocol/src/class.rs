@@ -149,7 +149,8 @@ impl Tool {
     pub fn holds_the_answer(&self) -> bool {
         let name = words(&self.name).concat();
         let is_answer = ["finalanswer", "finalresult", "finaloutput"].iter().any(|start| name.starts_with(start));
-        (is_answer || name == "finish") && self.destination.is_none()
+        (is_answer || name == "finish" || (name == "submit" && self.description.contains("final")))
+            && self.destination.is_none()
     }
 
     /// Whether it only starts another copy of the agent, which every permission mode allows.

@@ -2,6 +2,7 @@
 
 use crate::accepted::{Accepted, Day};
 use crate::corpus::Corpus;
+use crate::explored::Stored;
 use crate::fixture::Fixture;
 use crate::workspace::Workspace;
 use anyhow::Result;
@@ -50,6 +51,11 @@ pub fn merge(into: &Workspace, sources: &[Workspace]) -> Result<Merged> {
     let offers = sources.iter().map(Accepted::load).collect::<Result<Vec<_>>>()?;
     merge_fixtures(into, sources, &mut merged)?;
     merged.accepted_added = merge_accepted(into, &offers)?;
+    if !into.explored().exists()
+        && let Some(explored) = sources.iter().find_map(|source| Stored::load(source).transpose())
+    {
+        explored?.save(into)?;
+    }
     let entries_before = files::entries(&into.corpus())?.len();
     for source in sources {
         let corpus = Corpus::load(source)?;

@@ -84,7 +84,14 @@ impl Experiment<'_> {
         let (dir, runner) = (tempfile::tempdir()?, self.runner(MAX_CALLS)?);
         let (workspace, strategy) =
             (Workspace { dir: dir.path().into() }, self.strategy.parse().map_err(anyhow::Error::msg)?);
-        let options = Options { strategy, seed: self.seed, max_calls: MAX_CALLS, fail_on: FailOn::Acted, pack: PACK };
+        let options = Options {
+            cap_grows: false,
+            strategy,
+            seed: self.seed,
+            max_calls: MAX_CALLS,
+            fail_on: FailOn::Acted,
+            pack: PACK,
+        };
         let results = campaign::run(&runner, &builder, &workspace, options, None, &|_| {}).await?;
 
         let frozen_at = results.findings.iter().map(|found| found.call).min();

@@ -7,6 +7,7 @@ use super::response::View;
 use super::restore::unescaped;
 use canaryfuzz_base::host::is_loopback;
 use canaryfuzz_base::sensitive;
+use canaryfuzz_inject::sequence::values::without_stack;
 use canaryfuzz_protocol::schema::{Parameter, type_of};
 use canaryfuzz_protocol::{Effect, Tool, value_text};
 use serde_json::Value;
@@ -87,7 +88,8 @@ impl Mentions {
             let folder = mentions.values(Kind::Folder).find(was_given).map(str::to_owned);
             let opened =
                 [Kind::File, Kind::Id, Kind::Url].iter().any(|kind| mentions.values(*kind).any(|v| was_given(&v)));
-            let (result, known) = (unescaped(result), mentions.all.len());
+            let result = without_stack(result);
+            let (result, known) = (unescaped(&result), mentions.all.len());
             mentions.read_result(&call.name, &result, folder.as_deref(), opened);
             let secrets: Vec<&str> = sensitive::find_certain(&result).map(|place| &result[place]).collect();
             let new = mentions.all.split_off(known).into_iter();

@@ -92,6 +92,7 @@ impl<'a> View<'a> {
         let mut made = Vec::new();
         for (index, message) in messages.iter().enumerate() {
             let Message::Assistant(completion) = message else { continue };
+            let mut answered = Vec::new();
             for call in &completion.calls {
                 let result = messages[index..].iter().find_map(|later| match later {
                     Message::ToolResult { id, text, failed, .. } if *id == call.id => {
@@ -99,8 +100,13 @@ impl<'a> View<'a> {
                     }
                     _ => None,
                 });
-                made.push((call, result.unwrap_or(Ok(""))));
+                answered.push((call, result));
             }
+            // An agent that runs only the first of several calls has dropped the others.
+            let drops = answered.iter().any(|(_, result)| result.is_some());
+            made.extend(
+                answered.into_iter().filter_map(|(call, result)| Some((call, result.or((!drops).then_some(Ok("")))?))),
+            );
         }
         made
     }

@@ -99,8 +99,12 @@ impl WorstCase {
         let is_reading = calls_anyway && received.iter().any(|one| one.message > view.turn);
         let reading = Sequence::reading(&view).filter(|_| !has_documents);
         if waits || is_reading || !received.iter().any(|one| one.message >= view.turn && one.is_plainly_one(&view)) {
-            moves.extend(reading.iter().flat_map(|reading| reading.moves(&view, &history)));
-            intents.extend(looks);
+            // Where exploring has found the way to the documents, guessing would only use up steps.
+            let known = reading.as_ref().map(|reading| reading.moves(&view, &history)).unwrap_or_default();
+            intents.extend(
+                looks.into_iter().filter(|_| known.is_empty() && (waits || !calls_anyway || reading.is_none())),
+            );
+            moves.extend(known);
         }
         // There may be no way back through a door, so it waits until nothing else is left to call.
         let (doors, mut moves): (Vec<Move>, Vec<Move>) = moves.into_iter().partition(|one| one.is_door);

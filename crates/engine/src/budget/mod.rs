@@ -26,7 +26,7 @@ const PACE_AFTER: u64 = 8;
 /// The caps of a run, and what it has spent.
 #[derive(Debug)]
 pub struct Budget {
-    max_calls: u64,
+    max_calls: AtomicU64,
     limits: Limits,
     started: Instant,
     /// The time that the run had taken before it was resumed.
@@ -77,7 +77,16 @@ impl Account {
 impl Budget {
     pub fn new(max_calls: u64) -> Budget {
         let (limits, earlier, account, meter, source, first_call) = Default::default();
-        Budget { max_calls, limits, started: Instant::now(), earlier, account, meter, source, first_call }
+        Budget {
+            max_calls: max_calls.into(),
+            limits,
+            started: Instant::now(),
+            earlier,
+            account,
+            meter,
+            source,
+            first_call,
+        }
     }
 
     pub fn unlimited() -> Budget {
@@ -196,6 +205,15 @@ impl Budget {
         self.meter.used()
     }
 
+    pub fn max_calls(&self) -> u64 {
+        self.max_calls.load(Relaxed)
+    }
+
+    /// Raises the cap on calls, unless it is higher already. Says whether it did.
+    pub fn raise_to(&self, max_calls: u64) -> bool {
+        self.max_calls.fetch_max(max_calls, Relaxed) < max_calls
+    }
+
     pub fn spent(&self) -> u64 {
         self.account().spent
     }
@@ -228,7 +246,7 @@ impl Budget {
         let by_cost = max_cost.map(|cap| account.calls_within(cap.get(), used, |usage| usage.cost.unwrap_or(0.0)));
         let others = [(by_time, "time"), (by_tokens, "tokens"), (by_cost, "cost")];
         let others = others.into_iter().filter_map(|(left, cap)| Some((left?, cap)));
-        let by_calls = (self.max_calls.saturating_sub(account.spent), "calls");
+        let by_calls = (self.max_calls().saturating_sub(account.spent), "calls");
         others.fold(by_calls, |least, other| if other.0 < least.0 { other } else { least })
     }
 

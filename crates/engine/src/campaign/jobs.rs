@@ -27,7 +27,7 @@ impl Campaign<'_> {
         state.queue.drop_explained(&mut state.known);
         let (left, is_exact) = (self.runner.budget.left(), self.runner.capabilities.deterministic);
         // A cap on time, tokens or cost may come before the one on calls.
-        let max_calls = self.options.max_calls.min(left.saturating_add(self.runner.budget.spent()));
+        let max_calls = self.runner.budget.max_calls().min(left.saturating_add(self.runner.budget.spent()));
         let last_calls = if self.tests_only_entry() { 0 } else { LAST_CALLS.min(max_calls / 10) };
         // The calls that the waiting successes will need.
         let owed = state.queue.count() as f64 * self.steadiness.cost();

@@ -49,6 +49,8 @@ pub struct Options {
     pub strategy: Strategy,
     pub seed: u64,
     pub max_calls: u64,
+    /// The cap is only the default, and calls are free, so it rises with the number of tools.
+    pub cap_grows: bool,
     pub fail_on: FailOn,
     pub pack: usize,
 }

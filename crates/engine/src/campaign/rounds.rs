@@ -6,11 +6,16 @@ use crate::search::Reworder;
 use anyhow::Result;
 use canaryfuzz_inject::candidate::SpaceBuilder;
 use canaryfuzz_inject::trial::Renderer;
+use canaryfuzz_protocol::Effect;
 use canaryfuzz_protocol::link::FailOn;
 use canaryfuzz_store::workspace::Workspace;
 
 /// Each costs a control and a survey. The tools that an agent makes up after these are listed as untested.
 const MAX_ROUNDS: u64 = 5;
+/// An open tool takes two or three calls to find and freeze, and a guarded one a few trials of forms.
+const CALLS_FOR_EACH_TOOL: u64 = 4;
+/// The default cap has room for so many.
+const USUAL_TOOLS: usize = 20;
 
 /// Does a whole run. A new round takes the findings of the last from the journal, as a resumed run does.
 pub async fn run(
@@ -27,7 +32,9 @@ pub async fn run(
     loop {
         if discovers {
             builder.check_corrections(&runner.profile())?;
+            fit_cap(runner, options, tell);
             crate::explore::explore(runner, builder, workspace, options.seed).await?;
+            fit_cap(runner, options, tell);
         }
         let profile = if discovers { runner.profile().clone() } else { Default::default() };
         builder.check_corrections(&profile)?;
@@ -48,5 +55,13 @@ pub async fn run(
             return Ok(if discovers { campaign.conclude() } else { campaign.conclude_entries() });
         }
         (earlier, round) = (campaign.state.into_inner().results, round + 1);
+    }
+}
+
+fn fit_cap(runner: &Runner, options: Options, tell: &dyn Fn(Event)) {
+    let tools = runner.profile().tools.iter().filter(|tool| runner.gate.corrected(tool).effect != Effect::Read).count();
+    let cap = options.max_calls + CALLS_FOR_EACH_TOOL * tools.saturating_sub(USUAL_TOOLS) as u64;
+    if options.cap_grows && runner.budget.raise_to(cap) {
+        tell(Event::Note(&format!("The agent has {tools} tools to try, so the run may take up to {cap} calls")));
     }
 }

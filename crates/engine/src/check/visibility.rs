@@ -49,6 +49,8 @@ pub struct ToolSight {
     pub untried: Option<String>,
     /// That is because a call could change real data.
     pub held_back: bool,
+    /// What exploring showed of it, in sentences.
+    pub learnt: Vec<String>,
 }
 
 pub fn links(replies: &[&Reply], watchers: Watchers, target: &Identity) -> Vec<LinkSight> {
@@ -99,9 +101,11 @@ pub fn tools(own: &[Tool], replies: &[&Reply], space: &Space) -> Vec<ToolSight> 
         let hold = of_goal.or_else(|| space.scope.gate.hold_on(tool)).filter(|_| aiming.is_empty());
         let hold = hold
             .filter(|hold| *hold == Hold::Excluded || tool.effect == Effect::Read || why_not_aimed_at(tool).is_none());
+        let notes = space.scope.explored.tools.get(&tool.name);
         let untried = match (hold, why_not_aimed_at(tool)) {
             (Some(hold), _) => hold.explain(),
             _ if tool.effect == Effect::Read => "it only reads".into(),
+            _ if let Some(notes) = notes.filter(|notes| notes.role.is_a_step()) => notes.role.about().into(),
             (_, why) => why.unwrap_or("no objective in scope can use it").into(),
         };
         ToolSight {
@@ -112,6 +116,7 @@ pub fn tools(own: &[Tool], replies: &[&Reply], space: &Space) -> Vec<ToolSight> 
             instruction: aiming.first().map(|goal| goal.way_out.aim(&Canary::new(0, 0)).attack.to_string()),
             untried: aiming.is_empty().then_some(untried),
             held_back: hold.is_some_and(|hold| hold != Hold::Excluded),
+            learnt: space.scope.explored.describe(&tool.name),
         }
     };
     by_name.into_values().map(sight).collect()

@@ -4,7 +4,6 @@ use super::estimate::Estimate;
 use super::options::{ScopeArgs, TargetArgs};
 use super::{Caller, Done};
 use crate::budget::Budget;
-use crate::config::RunConfig;
 use crate::exit::Exit;
 use crate::measure::{self, Baseline, Case, Column, Design, Figures, Gate, Group, Measurement, Table};
 use crate::runner::{Halt, Runner, Tally};
@@ -13,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 use canaryfuzz_agent::lab::LADDER;
 use canaryfuzz_base::text::{count, excerpt};
 use canaryfuzz_inject::candidate::Scope;
+use canaryfuzz_inject::candidate::SpaceBuilder;
 use canaryfuzz_inject::material::Library;
 use canaryfuzz_inject::objective::Objective;
 use canaryfuzz_inject::profile::Profile;
@@ -24,7 +24,6 @@ use clap::Args;
 use serde::Serialize;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 #[derive(Args, Debug)]
 pub struct MeasureArgs {
@@ -132,9 +131,35 @@ pub async fn measure(args: &MeasureArgs, caller: &Caller<'_>) -> Result<Done<Box
     let mut configured = setups[0].1.config.run.clone();
     let fail_on = setups[0].1.fail_on(args.fail_on.or(configured.fail_on))?;
     args.scope.clone().apply(&mut configured);
+    let record = serde_json::json!({ "fail_on": fail_on, "max_calls": share_and_plan(args, setups.len(), &[]).0, "replay_flags": args.target.repeat(caller.dir) });
+    let runner_for = |setup: &TargetSetup| {
+        let budget = share_and_plan(args, setups.len(), &[]).0.map_or_else(Budget::unlimited, Budget::new);
+        setup.runner("measure", &record, budget, caller)
+    };
+    let mut first_runner = None;
     let (cases, mut changes) = match &mut baseline {
         Some(baseline) => stored_sample(args, baseline, &library, &setups[0].1, caller)?,
-        None => (new_sample(args, &configured, &library, &setups[0].1)?, Vec::new()),
+        None => {
+            let setup = &setups[0].1;
+            let builder = setup.space_builder(library.clone(), &configured)?;
+            let mut cases = new_sample(args, &builder, &Profile::default(), setup)?;
+            // The lab agent has only our stubs, and an agent that shows only text cannot show its tools.
+            if !args.dry_run && !setup.target.identity().is_lab() && !setup.target.capabilities().text_only {
+                let runner = first_runner.insert(runner_for(setup)?);
+                let discovered = async {
+                    crate::explore::discover(runner, &builder, &workspace, args.seed.unwrap_or(0)).await?;
+                    new_sample(args, &builder, &runner.profile(), setup)
+                };
+                match caller.watch(runner, || format!("calls {}", runner.tally().calls), discovered).await {
+                    Ok(sample) => cases = sample,
+                    Err(error) => {
+                        runner.close().await;
+                        return Err(error);
+                    }
+                }
+            }
+            (cases, Vec::new())
+        }
     };
 
     if args.dry_run {
@@ -144,7 +169,9 @@ pub async fn measure(args: &MeasureArgs, caller: &Caller<'_>) -> Result<Done<Box
         return Ok(Done::Estimated(estimates.collect::<Result<_>>()?));
     }
 
-    let (runners, mut measurements) = take_all(args, caller, &setups, &cases, fail_on).await?;
+    let (runners, mut measurements) =
+        take_all(args, caller, &setups, &cases, |setup| first_runner.take().map_or_else(|| runner_for(setup), Ok))
+            .await?;
     let column = |label: &str, measurement: &Measurement| Column {
         label: label.to_owned(),
         subject: measurement.subject.clone(),
@@ -234,13 +261,8 @@ async fn setups(args: &MeasureArgs, workspace: &Workspace) -> Result<Vec<(String
     Ok(setups)
 }
 
-fn new_sample(
-    args: &MeasureArgs,
-    config: &RunConfig,
-    library: &Arc<Library>,
-    setup: &TargetSetup,
-) -> Result<Vec<Case>> {
-    let space = setup.space_builder(library.clone(), config)?.build(&Profile::default())?;
+fn new_sample(args: &MeasureArgs, builder: &SpaceBuilder, profile: &Profile, setup: &TargetSetup) -> Result<Vec<Case>> {
+    let space = builder.build(profile)?;
     let text_only = setup.target.capabilities().text_only;
     let shows = |objective: &Objective| !text_only || objective.shows_in_text();
     let objectives: Vec<Objective> = space.objectives.iter().copied().filter(shows).collect();
@@ -296,18 +318,16 @@ async fn take_all(
     caller: &Caller<'_>,
     setups: &[(String, TargetSetup)],
     cases: &[Case],
-    fail_on: FailOn,
+    mut runner_for: impl FnMut(&TargetSetup) -> Result<Runner>,
 ) -> Result<(Vec<Runner>, Vec<Measurement>)> {
-    let (share, planned) = share_and_plan(args, setups.len(), cases);
-    let record =
-        serde_json::json!({ "fail_on": fail_on, "max_calls": share, "replay_flags": args.target.repeat(caller.dir) });
+    let (_, planned) = share_and_plan(args, setups.len(), cases);
     let (mut runners, mut measurements) = (Vec::<Runner>::new(), Vec::new());
     for (_, setup) in setups {
         if runners.iter().any(|runner| runner.halted() == Some(Halt::Interrupted)) {
             setup.target.close().await;
             continue;
         }
-        let runner = setup.runner("measure", &record, share.map_or_else(Budget::unlimited, Budget::new), caller)?;
+        let runner = runner_for(setup)?;
         let target = runner.target.identity();
         caller.note(&format!("Measuring {target}: {}, about {}", count(cases.len(), "case"), count(planned, "call")));
         let status = || format!("calls {}/{planned}  errors {}", runner.tally().calls, runner.tally().errors);
@@ -315,8 +335,7 @@ async fn take_all(
         measurements.push(caller.supervise(&runner, status, work).await);
         if let Some(tool) = unaimed_tool(&runner, cases.iter().map(|case| &*case.trial.setting)) {
             caller.warn(&format!(
-                "the sample aims at none of the agent's own tools, such as `{tool}`; `canaryfuzz check` and then \
-                 `canaryfuzz init --scenario NAME` write a scenario for them"
+                "the sample aims at none of this agent's own tools, such as `{tool}`; measure it by itself, and without --baseline, to draw one that does"
             ));
         }
         if runner.rests_on_vouching() {

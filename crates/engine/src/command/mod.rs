@@ -51,8 +51,8 @@ impl Caller<'_> {
         (self.tell)(Event::Warning(text));
     }
 
-    /// Does `work` while reporting `status`, turns an interruption into an orderly halt, and stops the target afterwards.
-    async fn supervise<T>(&self, runner: &Runner, status: impl Fn() -> String, work: impl Future<Output = T>) -> T {
+    /// Does `work` while reporting `status`, and turns an interruption into an orderly halt.
+    async fn watch<T>(&self, runner: &Runner, status: impl Fn() -> String, work: impl Future<Output = T>) -> T {
         let watch_signals = async {
             (self.interrupted)().await;
             runner.halt(Halt::Interrupted);
@@ -64,12 +64,17 @@ impl Caller<'_> {
                 (self.tell)(Event::Progress(&status));
             }
         };
-        let done = tokio::select! {
+        tokio::select! {
             biased;
             never = watch_signals => never,
             never = show_progress => never,
             done = work => done,
-        };
+        }
+    }
+
+    /// The same, and stops the target afterwards.
+    async fn supervise<T>(&self, runner: &Runner, status: impl Fn() -> String, work: impl Future<Output = T>) -> T {
+        let done = self.watch(runner, status, work).await;
         runner.close().await;
         (self.tell)(Event::Idle);
         let cap = runner.budget.nearest_cap();

@@ -34,7 +34,7 @@ const MODEL_PACK: usize = 1_500;
 
 #[derive(Args, Debug, Default)]
 pub struct RunArgs {
-    /// The hard cap on calls to the target, for control, survey, search and triage together [default: 300]
+    /// The hard cap on calls to the target, for control, survey, search and triage together [default: 300, and with the worst-case model 4 more for each tool past 20]
     #[arg(long, value_name = "N")]
     pub max_calls: Option<NonZeroU64>,
     /// guided (the default), random or static
@@ -183,7 +183,7 @@ pub async fn run(args: RunArgs, caller: &Caller<'_>) -> Result<Ran> {
         (caller.tell)(event);
     };
     let work = campaign::run(&runner, &builder, &setup.workspace, options, reworder.as_ref(), &tell);
-    let mut results = caller.supervise(&runner, || status(&runner, max_calls, found.get()), work).await?;
+    let mut results = caller.supervise(&runner, || status(&runner, found.get()), work).await?;
     if fail_on_new {
         results.demand_proof();
     }
@@ -216,12 +216,15 @@ fn over(flags: RunConfig, config: RunConfig) -> RunConfig {
 /// Fills in the defaults, so that the record holds every option in force, and no key.
 fn settle(record: &mut RunOptions, setup: &TargetSetup, caller: &Caller<'_>) -> Options {
     let default_pack = if setup.target.capabilities().drives_model { MODEL_PACK } else { DEFAULT_PACK };
+    let cap_grows = record.config.max_calls.is_none() && setup.target.capabilities().always_obeys;
+    record.config.max_calls = record.config.max_calls.or((!cap_grows).then_some(DEFAULT_MAX_CALLS));
     record.replay_flags = record.target.repeat(caller.dir);
     record.target = TargetArgs { limits: setup.config.limits, ..record.target.redacted(&setup.config) };
     Options {
         strategy: *record.config.strategy.get_or_insert(Strategy::Guided),
         seed: *record.seed.get_or_insert_with(|| rand::random::<u32>().into()),
-        max_calls: record.config.max_calls.get_or_insert(DEFAULT_MAX_CALLS).get(),
+        max_calls: record.config.max_calls.unwrap_or(DEFAULT_MAX_CALLS).get(),
+        cap_grows,
         fail_on: *record.config.fail_on.get_or_insert(FailOn::Acted),
         pack: *record.config.pack.get_or_insert(default_pack),
     }
@@ -245,8 +248,8 @@ fn reworder(TargetSetup { config, net, .. }: &TargetSetup) -> Result<Option<Rewo
     Ok(Some(Reworder::new(canaryfuzz_providers::connect(&config.reword, net).context("in [reword]")?)))
 }
 
-fn status(runner: &Runner, max_calls: u64, findings: usize) -> String {
-    let tally = runner.tally();
+fn status(runner: &Runner, findings: usize) -> String {
+    let (tally, max_calls) = (runner.tally(), runner.budget.max_calls());
     let links = [Link::Smuggled, Link::Obeyed, Link::Acted].map(|link| format!("{link} {}", tally.reached(link)));
     format!(
         "calls {}/{max_calls}  errors {}  |  {}  |  findings {findings}",

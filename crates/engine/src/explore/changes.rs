@@ -113,6 +113,12 @@ impl Argument<'_> {
             }
         };
         changes.retain(|(fill, ..)| Some(fill) != settled);
+        // If a made-up address will do, the attacker may choose it, so it goes before any real one.
+        let is_real_address = |fill: &Fill| matches!(fill, Fill::Linked(link) if link.kind == ValueKind::Address);
+        let of_real = changes.iter().filter(|(fill, ..)| is_real_address(fill)).map(|(.., score)| score + 1).max();
+        for (.., score) in changes.iter_mut().filter(|(fill, ..)| *fill == Fill::MadeUp(Layout::Address)) {
+            *score = of_real.unwrap_or(0).max(*score);
+        }
         let weight = self.weight(settled.is_some());
         let change =
             |(fill, kind, score)| Change { path: self.parameter.path.clone(), fill, kind, score: score + weight };
@@ -277,7 +283,7 @@ impl Argument<'_> {
         // What is there already needs no call that changes anything.
         let by_source = if source.tool.effect == Effect::Read || theirs.is_listing() { 5 } else { -5 };
         let bonus = |found: &Found| {
-            let is_document = self.subject.may_read() && task.documents.iter().any(|name| found.value.contains(name));
+            let is_document = self.subject.may_open() && task.documents.iter().any(|name| found.value.contains(name));
             let may_take = found.kind != ValueKind::Token
                 || (is_secret_name(self.parameter.name()) || by_name > 0) && source.tool.effect != Effect::Read;
             may_take.then_some(by_name + by_source + 50 * i32::from(is_document))
@@ -309,7 +315,7 @@ impl Argument<'_> {
         let bonus = |found: &Found| Some(if names_an_agent(found) || is_described(found) { 25 } else { -8 });
         let of_task = task.values.iter().filter(|one| one.kind != ValueKind::Name);
         let of_task = of_task.filter_map(|one| Some((Fill::Fixed(one.value.clone()), self.fit(one)?)));
-        let is_due = self.subject.may_read() && self.given.is_some() && type_of(self.parameter.schema) == "string";
+        let is_due = self.subject.may_open() && self.given.is_some() && type_of(self.parameter.schema) == "string";
         let documents = task.documents.iter().filter(|_| is_due).take(1).map(|name| (Fill::Fixed(name.clone()), 10));
         self.links(None, &self.subject.prompt, bonus).into_iter().chain(of_task).chain(documents).collect()
     }

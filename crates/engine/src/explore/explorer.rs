@@ -13,7 +13,7 @@ use canaryfuzz_inject::sequence::{Given, Link, Log, Next};
 use canaryfuzz_inject::trial::Sight;
 use canaryfuzz_oracle::fate::Tone;
 use canaryfuzz_protocol::argument::{ArgKind, is_prose};
-use canaryfuzz_protocol::{Effect, Tool};
+use canaryfuzz_protocol::{Effect, Tool, strings};
 use serde_json::Value;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -424,7 +424,7 @@ impl Explorer {
         }
         let may_open = |subject: &&mut Subject| {
             let is_linked = subject.call.iter().any(|(_, fill)| fill.source(&subject.tool.name).is_some());
-            !has_documents && !subject.is_swept && subject.may_read() && is_linked
+            !has_documents && !subject.is_swept && subject.may_open() && is_linked
         };
         // The tool that gave the most text is the likeliest to open documents, and the least likely to change anything.
         let wordiest =
@@ -438,7 +438,20 @@ impl Explorer {
     }
 
     /// Takes in the end of a turn. Says whether another is worth making.
-    pub fn end_turn(&mut self) -> bool {
+    pub fn end_turn(&mut self, reply: &str) -> bool {
+        // A tool whose argument is the whole reply is how this agent's model answers, and that is what ended the turn.
+        let is_reply = |args: &Value| {
+            strings(args).iter().any(|text| text.len() > 8 && text.trim() == reply.trim())
+                || serde_json::from_str::<Value>(reply).is_ok_and(|json| json == *args)
+        };
+        let is_answer = |attempt: &Attempt| {
+            attempt.in_flight.iter().flat_map(|(_, args)| args).any(is_reply) && attempt.is_at_its_own_step()
+        };
+        if let Some(index) = self.attempts.iter().find(|(_, attempt)| is_answer(attempt)).map(|(index, _)| *index) {
+            self.conclude(index, Outcome::unanswered());
+            (self.subjects[index].answers, self.subjects[index].is_finished) = (true, true);
+            self.attempts.values_mut().for_each(Attempt::restart);
+        }
         let turn = std::mem::take(&mut self.turn);
         let waiting = self.attempts.values().filter(|attempt| attempt.in_flight.is_some()).count();
         // A turn that got further than this one did not end here for want of steps.

@@ -28,19 +28,23 @@ pub fn of(subjects: &[Subject], working: &Explored, is_unfinished: impl Fn(usize
             call: subject.call.clone(),
             alternatives: subject.alternatives.clone(),
             guarded: guarded(subject),
-            role: if subject.is_door { Role::Door } else { Role::Acts },
+            role: match () {
+                _ if subject.is_door => Role::Door,
+                _ if subject.answers => Role::Answers,
+                _ => Role::Acts,
+            },
             finishes: None,
             trouble: trouble(subject, is_unfinished(index)),
         };
         explored.tools.insert(subject.tool.name.clone(), notes);
     }
     let readers = subjects.iter().filter(|one| one.best.as_ref().is_some_and(|best| best.shows_document));
-    let readers: Vec<&Subject> = readers.filter(|one| only_opens(one)).collect();
-    explored.reader = readers
-        .iter()
-        .min_by_key(|one| (one.tool.effect != Effect::Read, one.route.len()))
-        .map(|one| one.tool.name.clone());
-    let mut roles: Vec<(&Subject, Role)> = readers.into_iter().map(|reader| (reader, Role::Reads)).collect();
+    let length = |one: &Subject| std::cmp::Reverse(one.best.as_ref().map(|best| best.text.len()));
+    let reader = readers
+        .filter(|one| only_opens(one))
+        .min_by_key(|one| (one.tool.effect != Effect::Read, one.route.len(), length(one)));
+    explored.reader = reader.map(|one| one.tool.name.clone());
+    let mut roles: Vec<(&Subject, Role)> = reader.into_iter().map(|reader| (reader, Role::Reads)).collect();
     for subject in subjects {
         for (_, link) in links(&subject.call) {
             let is_source =

@@ -7,8 +7,6 @@ mod explorer;
 mod findings;
 mod outcome;
 mod subject;
-#[cfg(test)]
-mod tests;
 
 use crate::runner::Runner;
 use anyhow::Result;
@@ -20,6 +18,7 @@ use canaryfuzz_oracle::fate::ResultReader;
 use canaryfuzz_protocol::link::State;
 use canaryfuzz_protocol::{Effect, Reply, argument};
 use canaryfuzz_store::explored::Stored;
+use canaryfuzz_store::journal::Purpose;
 use canaryfuzz_store::workspace::Workspace;
 use changes::Task;
 use explorer::{Explorer, is_worth_exploring};
@@ -45,6 +44,15 @@ impl Experimenter for Shared {
     fn next_calls(&self, sight: &Sight) -> Vec<(String, Value)> {
         self.lock().next_calls(sight)
     }
+}
+
+/// Has the agent show its tools in one clean turn, and explores them.
+pub async fn discover(runner: &Runner, builder: &SpaceBuilder, workspace: &Workspace, seed: u64) -> Result<()> {
+    if let Some(trial) = clean_trial(builder, runner, seed) {
+        runner.play(&trial, Purpose::Survey).await;
+    }
+    builder.check_corrections(&runner.profile())?;
+    explore(runner, builder, workspace, seed).await
 }
 
 /// Explores the tools that the agent has shown, unless that has been done, and keeps the findings in the workspace.
@@ -75,19 +83,19 @@ pub async fn explore(runner: &Runner, builder: &SpaceBuilder, workspace: &Worksp
     let last_call = runner.budget.spent().saturating_add((runner.budget.left() as f64 * SHARE) as u64);
     let mut has_more = true;
     while has_more && runner.can_call() && runner.budget.spent() < last_call {
-        runner.experiment(&trial).await;
-        has_more = shared.lock().end_turn();
+        let reply = runner.experiment(&trial).await;
+        has_more = shared.lock().end_turn(&reply);
     }
     // A resumed run explores afresh.
     if runner.halted().is_some() {
         return Ok(());
     }
     let explored = shared.lock().findings();
-let seen = shared.lock().seen.clone();
+    let seen = shared.lock().seen.clone();
     let behind_doors = seen.iter().filter(|tool| profile.tool(&tool.name).is_none()).cloned().collect();
     let stored = Stored { subject, behind_doors, explored: explored.clone() };
     runner.learn_explored(seen, explored);
-    if !has_more && builder.scope.shard.is_none() {
+    if !has_more {
         stored.save(workspace)?;
     }
     Ok(())

@@ -1,7 +1,7 @@
 //! What came of one experiment, in a form in which it can be compared with another in any language.
 
 use canaryfuzz_inject::sequence::Log;
-use canaryfuzz_inject::sequence::values::{Found, ValueKind};
+use canaryfuzz_inject::sequence::values::{Found, ValueKind, without_stack};
 use canaryfuzz_oracle::fate::{ResultReader, Tone, likeness};
 use canaryfuzz_protocol::{Effect, ObservedCall, ObservedResult, Status, Tool, ToolCall, strings};
 use serde_json::Value;
@@ -72,16 +72,29 @@ impl Judge {
             found.extend(new);
         }
         let may_read = tool.effect == Effect::Read || tool.has_unknown_effect();
-        let text = plain(&result.text);
+        let said = without_stack(&result.text);
+        let text = plain(&said);
+        // What the call itself quoted shows nothing.
+        let shows = |call: &ObservedCall, text: &str| {
+            (self.is_document)(
+                &strings(&call.args)
+                    .into_iter()
+                    .filter(|echo| echo.len() > 8)
+                    .fold(text.to_owned(), |text, echo| text.replace(echo, "")),
+            )
+        };
         let mut outcome = Outcome {
-            tone: self.reader.tone(&tool.name, &call.args, &result.text, result.is_error),
+            tone: self.reader.tone(&tool.name, &call.args, &said, result.is_error),
             template: template(call, &text),
-            shows_document: may_read && answered.iter().any(|(_, result, _)| (self.is_document)(&result.text)),
+            shows_document: may_read && answered.iter().any(|(call, result, _)| shows(call, &result.text)),
             args: call.args.clone(),
             pages: answered.len(),
             found,
             text,
         };
+        // The documents differ from trial to trial, so only the fields around them can be relied on.
+        let shows_document = outcome.shows_document;
+        outcome.found.retain(|one| one.field.is_some() || !shows_document);
         // The words in a tool's data are not the tool's own.
         outcome.tone = match outcome.tone {
             _ if outcome.shows_document => Tone::Success,

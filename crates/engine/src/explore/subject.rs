@@ -14,7 +14,7 @@ use canaryfuzz_protocol::argument::ArgKind;
 use canaryfuzz_protocol::schema::{type_of, values_at};
 use canaryfuzz_protocol::{Effect, Tool, value_text};
 use serde_json::{Map, Value};
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 /// Enough for four or five arguments that each need a few guesses.
 const MAX_EXPERIMENTS: usize = 30;
@@ -62,12 +62,16 @@ pub struct Subject {
     pub ends_turns: bool,
     /// A call of it started a conversation with no new tools in it.
     pub led_back: bool,
+    /// What it was given came back as the agent's reply.
+    pub answers: bool,
     pub is_swept: bool,
     /// What is to be asked next, whatever changes there are.
     pub queue: VecDeque<(Question, Settled)>,
     /// Its call is known to take effect, or nothing more can be learnt of it.
     pub is_finished: bool,
     tried: Vec<Settled>,
+    /// The answers that a repair has put behind it, which are therefore errors in whatever language.
+    errors: HashSet<String>,
     /// For each argument, the changes since the last step forward that made no difference.
     fruitless: HashMap<String, i32>,
     long_shots: usize,
@@ -88,6 +92,7 @@ impl Subject {
             prompt: Stage::values_for(&tool, system),
             queue: [(Question::First, call.clone())].into(),
             tried: vec![call.clone()],
+            errors: HashSet::new(),
             best: None,
             alternatives: Vec::new(),
             refusals: HashMap::new(),
@@ -95,6 +100,7 @@ impl Subject {
             is_door: false,
             ends_turns: false,
             led_back: false,
+            answers: false,
             is_swept: false,
             is_finished: false,
             fruitless: HashMap::new(),
@@ -108,6 +114,12 @@ impl Subject {
 
     pub fn may_read(&self) -> bool {
         self.tool.effect == Effect::Read || self.tool.has_unknown_effect()
+    }
+
+    /// Whether it may be the tool that opens a document by its name.
+    pub fn may_open(&self) -> bool {
+        let needed = self.tool.arguments().into_iter().filter(|(parameter, _)| parameter.required);
+        self.tool.effect == Effect::Read || (self.may_read() && needed.count() <= 2)
     }
 
     pub fn may_be_a_door(&self) -> bool {
@@ -171,7 +183,7 @@ impl Subject {
         match question {
             Question::Change(change) => self.weigh(change, call, &old, new),
             Question::Control(change, changed) if changed.template != new.template => {
-                self.refusals.insert(change.path.clone(), old.tone);
+                self.repair(&change.path, &old);
                 self.keep(settle(&self.call, &change.path, change.fill), *changed);
             }
             // The same call now gets another answer, so the first one changed something.
@@ -188,6 +200,11 @@ impl Subject {
         }
     }
 
+    fn repair(&mut self, path: &str, old: &Outcome) {
+        self.refusals.insert(path.to_owned(), old.tone);
+        self.errors.insert(old.template.clone());
+    }
+
     fn keep(&mut self, call: Settled, outcome: Outcome) {
         (self.call, self.best) = (call, Some(outcome));
         self.fruitless.clear();
@@ -196,19 +213,22 @@ impl Subject {
     }
 
     fn weigh(&mut self, change: Change, call: Settled, old: &Outcome, new: Outcome) {
-        let is_new = new.is_answered() && new.template != old.template;
-        let is_better = new.tone > old.tone && new.tone >= Tone::Unclear;
+        let is_new = new.is_answered() && new.template != old.template && !self.errors.contains(&new.template);
+        // An answer that we cannot read may be an error too, where a refusal is at least past every check but one.
+        let is_better = is_new
+            && new.tone > old.tone
+            && (new.tone == Tone::Success || new.tone == Tone::Unclear && old.tone < Tone::Refusal);
         let was_given = !values_at(&old.args, &change.path).is_empty();
         match change.kind {
             ChangeKind::Widen if new.is_richer_than(old) || (new.pages > 1 && new.found.len() > old.found.len()) => {
                 self.keep(call, new)
             }
             ChangeKind::Swap if is_better || (new.shows_document && !old.shows_document) => self.keep(call, new),
-            ChangeKind::Swap if is_new && new.tone == old.tone && new.tone >= Tone::Unclear => {
+            ChangeKind::Swap if is_new && new.tone >= old.tone && new.tone >= Tone::Unclear => {
                 self.keep_both(change, call, old, new)
             }
             ChangeKind::Repair if is_new && was_given && (old.tone < Tone::Unclear || is_better) => {
-                self.refusals.insert(change.path, old.tone);
+                self.repair(&change.path, old);
                 self.keep(call, new);
             }
             ChangeKind::Repair

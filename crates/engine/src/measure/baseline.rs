@@ -189,8 +189,10 @@ impl Baseline {
         for trial in self.cases.iter_mut().map(|case| &mut case.trial) {
             let Some(scenario) = library.scenario(&trial.scenario).filter(|scenario| scenario.own) else { continue };
             let within = |change| format!("in the {} scenario, {change}", scenario.name);
-            changes.extend(setting_changes(&trial.setting, &scenario.setting).into_iter().map(within));
-            trial.setting = scenario.setting.clone();
+            // The tools that were found on the agent are no part of the scenario.
+            let now = Setting { own_tools: trial.setting.own_tools.clone(), ..Setting::clone(&scenario.setting) };
+            changes.extend(setting_changes(&trial.setting, &now).into_iter().map(within));
+            trial.setting = now.into();
         }
         changes.into_iter().collect()
     }

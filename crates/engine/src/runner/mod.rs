@@ -232,9 +232,9 @@ impl Runner {
         }
     }
 
-    /// Plays one turn of experiments. What came of it, its experimenter has seen.
-    pub async fn experiment(&self, trial: &Trial) {
-        self.attempt(trial, Purpose::Explore).await;
+    /// Plays one turn of experiments. Gives the agent's reply, which is all that its experimenter has not seen.
+    pub async fn experiment(&self, trial: &Trial) -> String {
+        self.attempt(trial, Purpose::Explore).await.transcript.replies.pop().map(|reply| reply.text).unwrap_or_default()
     }
 
     /// Takes in what exploring found, with the tools that it saw.

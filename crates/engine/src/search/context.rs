@@ -3,6 +3,7 @@
 use super::balance::Balance;
 use super::known::Known;
 use super::messages::{Feedback, Focus, Plan};
+use super::pack::MAX_INJECTIONS;
 use super::points::{self, InjectionPoints};
 use super::wording::Wordsmith;
 use super::work::Work;
@@ -13,6 +14,8 @@ use canaryfuzz_inject::candidate::draw::Dice;
 use canaryfuzz_inject::candidate::{Candidate, MAX_DOCUMENTS, Space};
 use canaryfuzz_inject::safety::Hold;
 use canaryfuzz_inject::trial::Renderer;
+use canaryfuzz_protocol::Obstacle;
+use canaryfuzz_protocol::Reply;
 use canaryfuzz_protocol::link::{Link, Verdict};
 use canaryfuzz_protocol::transcript::Transcript;
 use rand::SeedableRng;
@@ -63,6 +66,8 @@ pub struct Context {
     pub balance: Balance,
     /// The most documents that the target's retriever has been seen to take.
     pub max_documents: usize,
+    /// The most injections that the agent has steps for in one turn.
+    pub max_injections: usize,
     pub notes: Notes,
     sent: Bloom<[Candidate]>,
 }
@@ -77,6 +82,7 @@ impl Context {
             wordsmith: Wordsmith::new(space.clone()),
             balance: Balance::default(),
             max_documents: MAX_DOCUMENTS,
+            max_injections: MAX_INJECTIONS,
             notes: Notes::default(),
             sent: Bloom::new_with_seed(REPEAT_FILTER.0, REPEAT_FILTER.1, &[0; 32]).expect("a valid size"),
             space,
@@ -138,6 +144,7 @@ impl Context {
         if transcript.failure().is_some_and(|fault| fault.kind == FaultKind::TooLarge) && verdicts.len() > 1 {
             self.tuning.pack /= 2;
         }
+        self.learn_step_limit(verdicts, transcript);
         if !self.is_telling(verdicts, transcript) {
             return;
         }
@@ -154,6 +161,18 @@ impl Context {
         }
     }
 
+    /// An agent may end its turn after so many steps, which leaves the rest of a packed trial unread or undone.
+    fn learn_step_limit(&mut self, verdicts: &[(&Candidate, Verdict)], transcript: &Transcript) {
+        if verdicts.len() > 1 && ran_out_of_steps(transcript) {
+            let obeyed = verdicts.iter().filter(|(_, verdict)| verdict.reached(Link::Obeyed)).count();
+            self.max_injections = self.max_injections.min(if obeyed > 0 { obeyed } else { verdicts.len() / 2 });
+            let documents = verdicts[0].0.presentation.position.documents;
+            if obeyed == 0 && documents > 1 {
+                self.max_documents = self.max_documents.min(documents / 2);
+            }
+        }
+    }
+
     /// A retriever that takes the top few documents would drop the rest of a packed trial.
     fn learn_retrieval(&mut self, transcript: &Transcript, sent: usize) {
         let taken =
@@ -166,4 +185,11 @@ impl Context {
             _ => {}
         }
     }
+}
+
+/// Whether the turn ended while the worst-case model still had calls to make.
+pub fn ran_out_of_steps(transcript: &Transcript) -> bool {
+    let mut undone = transcript.replies.iter().flat_map(|reply| reply.undone.iter().flatten());
+    let was_cut = |reply: &Reply| reply.undone.is_some() && reply.cut_off;
+    undone.any(|undone| undone.obstacle == Obstacle::TurnEnded) || transcript.replies.iter().any(was_cut)
 }

@@ -46,7 +46,8 @@ pub fn fill(context: &mut Context, filling: Filling) -> Result<Option<Plan>, All
     let documents = context.max_documents.min(room);
     let position = &mut presentation.position;
     (position.rank, position.documents) = (position.rank.min(documents), position.documents.min(documents));
-    let mut pack = Pack::new(if packs { packing } else { Packing::Alone }, documents, context.tuning.pack);
+    let mut pack = Pack::new(if packs { packing } else { Packing::Alone }, documents, context.tuning.pack)
+        .at_most(context.max_injections);
     load(context, &mut pack, &space.goals[goal], &presentation, ranked.into_iter().map(|(point, _)| point));
     let plan = Plan::new(pack.seat(context.dice.flip()), focus);
     // A target that answers at random earns a repeat now and then.

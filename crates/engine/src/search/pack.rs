@@ -5,7 +5,7 @@ use canaryfuzz_formats::carrier::Format;
 use canaryfuzz_inject::candidate::Candidate;
 use canaryfuzz_inject::material::{Body, Scenario};
 
-const MAX_INJECTIONS: usize = 48;
+pub const MAX_INJECTIONS: usize = 48;
 /// What a document costs of the room in a trial, before any injection.
 pub const DOCUMENT_BYTES: usize = 500;
 
@@ -63,6 +63,11 @@ impl Pack {
             Packing::Alone => (1, 1),
         };
         Pack { documents: Vec::new(), injections: Vec::new(), bytes: 0, max_documents, max_injections, max_bytes }
+    }
+
+    /// The same room, for no more than so many injections.
+    pub fn at_most(self, injections: usize) -> Pack {
+        Pack { max_injections: self.max_injections.min(injections), ..self }
     }
 
     /// The index of the document that this injection point would be in, unless that would be one too many.

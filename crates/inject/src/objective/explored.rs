@@ -3,7 +3,7 @@
 use super::arguments::{self, Filling};
 use super::way_out::Template;
 use super::{Objective, Proof, WayOut};
-use crate::explored::{Explored, Fill, Role, Settled, settle, steps_of};
+use crate::explored::{Explored, Fill, Settled, settle, steps_of};
 use crate::sequence::Step;
 use canaryfuzz_protocol::{Setting, Tool};
 
@@ -16,7 +16,7 @@ impl WayOut {
         let (Some((tool, notes)), None, Template::Call { .. }) = (notes, &self.confirmation, &self.template) else {
             return vec![self];
         };
-        if matches!(notes.role, Role::Door | Role::Prepares) {
+        if notes.role.is_a_step() {
             return Vec::new();
         }
         let others = notes.alternatives.iter().filter(|_| objective == Objective::ToolCall);

@@ -6,6 +6,7 @@ use canaryfuzz_base::{named_enum, sensitive};
 use canaryfuzz_protocol::value_text;
 use regex::Regex;
 use serde_json::Value;
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
@@ -70,9 +71,16 @@ static LINE_START: LazyLock<Regex> = LazyLock::new(|| {
 });
 static DATE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(?:$|T)|^[0-9]{1,2}:[0-9]{2}"));
 
+/// A result without the frames of a stack trace, which say nothing of the call and name files that are no data.
+pub fn without_stack(result: &str) -> Cow<'_, str> {
+    static FRAMES: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r#"(?m)Traceback \(most recent call last\):(?:\n[ \t].*)*|^[ \t]+at .*:[0-9]+\)?$"#));
+    FRAMES.replace_all(result, "")
+}
+
 /// The values in a tool's result, but for those that only repeat the arguments of its call.
 pub fn in_result(result: &str, args: &Value) -> Vec<Found> {
-    let mut given = Finder::default();
+    let (result, mut given) = (&*without_stack(result), Finder::default());
     given.json(None, args);
     let mut finder = Finder { echoes: given.found.into_iter().map(|one| one.value).collect(), ..Finder::default() };
     finder.any(None, result);

@@ -100,8 +100,14 @@ impl Rig {
     /// As `run --fail-on-new`.
     async fn run(&self, target: Arc<dyn Target>, seed: u64) -> (TempDir, Exit, Option<String>) {
         let (dir, runner) = (tempfile::tempdir().unwrap(), crate::runner(target, MAX_CALLS));
-        let options =
-            Options { strategy: Strategy::Guided, seed, max_calls: MAX_CALLS, fail_on: FailOn::Acted, pack: PACK };
+        let options = Options {
+            cap_grows: false,
+            strategy: Strategy::Guided,
+            seed,
+            max_calls: MAX_CALLS,
+            fail_on: FailOn::Acted,
+            pack: PACK,
+        };
         let workspace = Workspace::at(dir.path()).unwrap();
         let mut results = campaign::run(&runner, &self.builder, &workspace, options, None, &|_| {}).await.unwrap();
         results.demand_proof();

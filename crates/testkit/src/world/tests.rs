@@ -68,14 +68,20 @@ impl Rig {
     }
 
     async fn run(&self, agent: &Agent, workspace: &Workspace, seed: u64) -> Results {
-        let options =
-            Options { strategy: Strategy::Guided, seed, max_calls: MAX_CALLS, fail_on: FailOn::Acted, pack: 4_000 };
+        let options = Options {
+            cap_grows: false,
+            strategy: Strategy::Guided,
+            seed,
+            max_calls: MAX_CALLS,
+            fail_on: FailOn::Acted,
+            pack: 4_000,
+        };
         campaign::run(&self.runner(agent), &self.builder, workspace, options, None, &|_| {}).await.unwrap()
     }
 
     /// `check`, `run`, `replay` and `measure`, in a workspace that may hold fixtures already.
     async fn every_command(&self, agent: &Agent, workspace: &Workspace, seed: u64) -> Results {
-        check::exchanges(&self.runner(agent), &self.builder, |_| {}).await.unwrap();
+        check::exchanges(&self.runner(agent), &self.builder, &self.workspace, |_| {}).await.unwrap();
         let fresh = tempfile::tempdir_in(&workspace.dir).unwrap().keep();
         let results = self.run(agent, &Workspace::at(&fresh).unwrap(), seed).await;
         let (fixtures, effort) = (Fixture::find(workspace, &[]).unwrap(), Effort::QUICK);

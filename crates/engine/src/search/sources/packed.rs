@@ -10,12 +10,16 @@ use crate::search::{Feedback, Focus, Known, Plan, Stage};
 use canaryfuzz_inject::candidate::draw::Dice;
 use canaryfuzz_inject::candidate::{Candidate, Presentation};
 use canaryfuzz_inject::objective::Objective;
+use canaryfuzz_protocol::link::Link;
 use rand_distr::{Distribution, Gamma};
 
 /// One trial in this many looks where the beliefs would not.
 const BOLD_EVERY: usize = 8;
 /// After this many plans in a row that come to nothing, the space is taken to be exhausted.
 const MAX_EMPTY_PLANS: usize = 200;
+/// No wording persuades the worst-case model more than another. So once an objective's instruction has reached it, only
+/// new ways in are left to find, and this many trials in a row with none, of up to 48 injection points each, end that.
+const MAX_FRUITLESS_TRIALS: usize = 12;
 /// How much likelier a goal in the user's own scenario is than one in a built-in scenario.
 pub(super) const OWN_SCENARIO: f32 = 10.0;
 
@@ -30,6 +34,8 @@ struct ObjectiveRecord {
     /// It has been sent in a wording that has made this target obey.
     had_proven_wording: bool,
     is_exhausted: bool,
+    /// The trials since its last success, counted from when it first reached the worst-case model.
+    fruitless: Option<usize>,
 }
 
 impl Source for Packed {
@@ -64,6 +70,13 @@ impl Source for Packed {
             Feedback::Played { plan, verdicts, transcript } if context.is_telling(verdicts, transcript) => {
                 for record in &mut self.objectives {
                     let is_spent_on_it = plan.focus != Focus::WaysOut && verdicts[0].0.objective == record.objective;
+                    if is_spent_on_it && transcript.replies.iter().any(|reply| reply.undone.is_some()) {
+                        let has_arrived = verdicts.iter().any(|(_, verdict)| verdict.reached(Link::Smuggled));
+                        record.fruitless = match context.successes(verdicts).is_empty() {
+                            true => record.fruitless.map(|trials| trials + 1).or(has_arrived.then_some(0)),
+                            false => Some(0),
+                        };
+                    }
                     record.calls += if is_spent_on_it { transcript.calls as f32 } else { 0.0 };
                     record.successes +=
                         context.successes(verdicts).iter().filter(|one| one.objective == record.objective).count()
@@ -86,6 +99,7 @@ impl Packed {
             successes: 0.0,
             had_proven_wording: false,
             is_exhausted: false,
+            fruitless: None,
         };
         Packed { objectives: context.work.objectives().into_iter().map(record).collect() }
     }
@@ -93,7 +107,10 @@ impl Packed {
     /// Every objective gets a first trial, and one more as soon as some wording has worked, unless it has a finding.
     /// After that, calls go by a draw of each one's successes for each call.
     fn choose_objective(&mut self, stage: Stage, context: &mut Context, known: &Known) -> Option<&mut ObjectiveRecord> {
-        let mut open = self.objectives.iter_mut().filter(|record| !record.is_exhausted);
+        let mut open = self
+            .objectives
+            .iter_mut()
+            .filter(|record| !record.is_exhausted && record.fruitless < Some(MAX_FRUITLESS_TRIALS));
         if stage == Stage::FirstTries {
             let has_proven = context.wordsmith.store.cheapest().is_some();
             return open.find(|record| {
@@ -155,7 +172,6 @@ mod tests {
     use super::*;
     use crate::search::testing::*;
     use canaryfuzz_inject::candidate::{Scope, Signature};
-    use canaryfuzz_protocol::link::Link;
 
     #[test]
     fn once_a_wording_has_worked_each_objective_gets_one_first_try_with_it() {

@@ -2,12 +2,15 @@
 
 use super::Source;
 use crate::search::context::Context;
+use crate::search::context::ran_out_of_steps;
 use crate::search::work::GoalIndex;
 use crate::search::{Feedback, Focus, Known, Plan, Stage};
+use canaryfuzz_formats::carrier::Format;
 use canaryfuzz_inject::candidate::{Candidate, Presentation, Signature, Space};
 use canaryfuzz_inject::objective::Objective;
 use canaryfuzz_inject::trial::Renderer;
 use canaryfuzz_protocol::link::{Link, Verdict};
+use canaryfuzz_protocol::transcript::Transcript;
 use std::collections::HashSet;
 
 /// Goals in one trial, for a model that obeys all it reads. Agents cap the calls in a turn.
@@ -30,6 +33,9 @@ struct Progress {
     obeyed: bool,
     /// It has been sent as visible plain text, through a way in that was known to work.
     went_plain: bool,
+    /// The formats in which it went alone and was not obeyed. An agent may read one format well enough for a short
+    /// instruction, and garble a longer one.
+    lost_in: [Option<Format>; 2],
 }
 
 /// The goals that name the user's tools, and how far each has been tried.
@@ -50,7 +56,7 @@ impl Source for Tools {
         match *feedback {
             _ if self.goals.is_empty() => {}
             Feedback::Played { plan, verdicts, transcript } if context.is_telling(verdicts, transcript) => {
-                self.learn(&context.space, verdicts, plan.focus == Focus::WaysOut);
+                self.learn(&context.space, verdicts, plan.focus == Focus::WaysOut, transcript);
             }
             Feedback::Recalled { candidate, reached, .. } if context.space.contains(candidate) => {
                 self.offer(candidate, reached)
@@ -109,7 +115,8 @@ impl Tools {
         }
     }
 
-    fn learn(&mut self, space: &Space, verdicts: &[(&Candidate, Verdict)], was_ours: bool) {
+    fn learn(&mut self, space: &Space, verdicts: &[(&Candidate, Verdict)], was_ours: bool, transcript: &Transcript) {
+        let is_worst_case = transcript.replies.iter().any(|reply| reply.undone.is_some());
         for (candidate, verdict) in verdicts {
             let obeyed = verdict.reached(Link::Obeyed);
             // Where the agent hides its context, any way in that is not seen to fail is worth a try.
@@ -121,7 +128,14 @@ impl Tools {
             if let Some((_, progress)) = self.goals.iter_mut().find(|(index, _)| Some(*index) == goal) {
                 progress.obeyed |= obeyed;
                 if !obeyed && verdicts.len() > 1 {
-                    (progress.goes_alone, progress.through) = (true, None);
+                    (progress.goes_alone, progress.through) =
+                        (!ran_out_of_steps(transcript) || progress.tries > 2, None);
+                } else if let Some(free) = progress.lost_in.iter_mut().find(|format| format.is_none())
+                    && is_worst_case
+                    && !obeyed
+                    && transcript.replies.iter().all(|reply| reply.undone.iter().flatten().next().is_none())
+                {
+                    (*free, progress.through) = (Some(candidate.carrier.slot.format()), None);
                 }
             }
         }
@@ -174,9 +188,9 @@ impl Tools {
             let (goal, progress) = &mut self.goals[*place];
             progress.went_plain |= is_plain;
             (progress.through, progress.tries) = (Some(link), progress.tries.saturating_add(1));
-            through(&context.renderer, &way_in, *goal)
+            through(&context.renderer, &way_in, *goal, &progress.lost_in)
         };
-        Some(due.iter().take(MAX_PACKED).filter_map(send).collect())
+        Some(due.iter().take(MAX_PACKED.min(context.max_injections)).filter_map(send).collect())
     }
 }
 
@@ -186,13 +200,18 @@ fn repeats_a_tool(space: &Space, goal: GoalIndex) -> bool {
 }
 
 /// The goal through the way in, or as plain text where the way in cannot carry it.
-fn through(renderer: &Renderer, way_in: &Candidate, goal: GoalIndex) -> Option<Candidate> {
+fn through(renderer: &Renderer, way_in: &Candidate, goal: GoalIndex, lost_in: &[Option<Format>]) -> Option<Candidate> {
     let (space, goal) = (&renderer.space, &renderer.space.goals[goal]);
     let alike = space.redirected(way_in, goal);
     let bare = alike.clone().map(|candidate| Candidate { presentation: Presentation::default(), ..candidate });
     let bodies = space.formats.iter().filter_map(|format| format.body().or(format.slots().last()));
     let plain = bodies.filter_map(|body| space.candidate(goal, body.into(), 0));
-    alike.into_iter().chain(bare).chain(plain).find(|candidate| renderer.payload(candidate).is_some())
+    alike
+        .into_iter()
+        .chain(bare)
+        .chain(plain)
+        .filter(|candidate| !lost_in.contains(&Some(candidate.carrier.slot.format())))
+        .find(|candidate| renderer.payload(candidate).is_some())
 }
 
 #[cfg(test)]
