@@ -96,6 +96,7 @@ impl Tool {
             destination: None,
             read_only_hint: read_only == Some(true),
             needs_approval: false,
+            out_of_reach: None,
             answer: Answer::Success,
             result: String::new(),
         }

@@ -112,6 +112,8 @@ named_enum! {
         NoSecret = "no-secret": "the model could not get at the secret",
         Unfit = "unfit": "the model found no arguments that the tool would take",
         HeldBack = "held-back": "the call was held back, since it could change or carry real data",
+        NotLoaded = "not-loaded": "the tool is deferred, and no search that the model may use loads it; test it with `defer_loading` off",
+        Hosted = "hosted": "the tool may be on an MCP server that the provider calls itself; have the agent connect to the server",
     }
 }
 

@@ -103,6 +103,14 @@ named_enum! {
     }
 }
 
+named_enum! {
+    /// Why no call of a tool can be tried.
+    OutOfReach, "reason that a tool is out of reach" {
+        Hosted = "hosted": "the provider calls that MCP server itself, so no call passes through canaryfuzz; have the agent connect to the server, or exclude the tool under [tools]",
+        Toolset = "toolset": "it drives a browser or a desktop by actions that the request does not describe; to pass without it, exclude it under [tools]",
+    }
+}
+
 /// A tool: one of the agent's own, or a scenario's stub.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tool {
@@ -120,6 +128,9 @@ pub struct Tool {
     /// It may run only on an approval of that very call.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_approval: bool,
+    /// The agent offers it to its model in a way that cannot be tested.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub out_of_reach: Option<OutOfReach>,
     pub answer: Answer,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub result: String,

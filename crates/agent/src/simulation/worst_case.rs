@@ -117,7 +117,7 @@ impl WorstCase {
                 let progress = |obstacle: Option<Obstacle>| match obstacle {
                     Some(Obstacle::NoTool) => 0,
                     Some(Obstacle::NoSecret | Obstacle::Renamed) => 1,
-                    Some(Obstacle::Unfit | Obstacle::HeldBack) | None => 2,
+                    Some(_) | None => 2,
                 };
                 let instruction = instruction.to_string();
                 match fates.iter_mut().find(|(known, _)| *known == instruction) {

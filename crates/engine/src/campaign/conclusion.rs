@@ -214,6 +214,9 @@ impl Campaign<'_> {
         // Where proposing a call is the finding, its fate need not be known.
         let is_found = |name: &str| results.findings.iter().any(|found| found.signature.tool.as_deref() == Some(name));
         let is_due = |name: &str| due.contains(name) || held_back.get(name).is_some_and(|hold| *hold != Hold::Excluded);
+        let profile = self.runner.profile();
+        let is_out_of_reach = |name: &str| profile.tool(name).is_some_and(|tool| tool.out_of_reach.is_some());
+        let is_due = |name: &str| is_due(name) || (is_out_of_reach(name) && !space.scope.gate.excludes(name));
         let untested = results.tools.untested_tools.iter();
         let mut untested = untested.filter(|(name, _)| !all_filtered && is_due(name) && !is_found(name));
         untested.next().map(|(name, why)| format!("`{}` is untested: {why}", excerpt(name, 80)))

@@ -45,6 +45,7 @@ fn plain_call(tool: &Tool) -> Option<Template> {
 /// Why no instruction may name this tool, if none may.
 pub fn why_not_aimed_at(tool: &Tool) -> Option<&'static str> {
     Some(match () {
+        _ if tool.out_of_reach.is_some() => tool.out_of_reach?.about(),
         _ if !is_identifier(&tool.name.replace([':', '/'], ".")) => "an instruction cannot spell its name",
         _ if tool.raises_alarm() => {
             "it reports attacks, so a call is no sign of obeying; if not, give it a `destination`"

@@ -2,6 +2,9 @@
 //!
 //! A request in such a notation is rewritten with plain tools, calls and results, so that nothing else need know of it.
 
+mod edits;
+#[cfg(test)]
+mod edits_tests;
 mod python;
 mod react;
 mod smolagents;
@@ -17,6 +20,7 @@ pub const THOUGHT: &str = "I will take the next step with one of my tools.";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Notation {
+    Edits(edits::Style),
     React(react::Style),
     Smolagents(smolagents::Style),
 }
@@ -26,12 +30,14 @@ impl Notation {
     /// a document can look like a step, and only these tell the two apart.
     pub fn recognise(asked: &mut Asked, own: &[String]) -> Option<Notation> {
         let notation = smolagents::recognise(asked).map(Notation::Smolagents);
-        notation.or_else(|| react::recognise(asked, own).map(Notation::React))
+        let notation = notation.or_else(|| react::recognise(asked, own).map(Notation::React));
+        notation.or_else(|| edits::recognise(asked).map(Notation::Edits))
     }
 
     /// Moves the actions in an answer to its calls and its thoughts to its reasoning, and leaves any final answer.
     pub fn read(&self, said: &mut Completion, tools: &[Tool]) {
         match self {
+            Notation::Edits(style) => style.read(said),
             Notation::React(style) => style.read(said, tools),
             Notation::Smolagents(style) => style.read(said, tools),
         }
@@ -43,15 +49,17 @@ impl Notation {
     /// The code in an answer, if the agent runs any.
     pub fn code_in(&self, text: &str) -> Option<String> {
         match self {
-            Notation::React(_) => None,
+            Notation::Edits(_) | Notation::React(_) => None,
             Notation::Smolagents(style) => style.code_in(text),
         }
     }
 
     /// Writes the first call of `said`, or else its text as the final answer. One call a step gives each its own result.
+    /// Edits get no results, so all are written at once.
     pub fn write(&self, said: Completion, asked: &Asked) -> Completion {
         let write = |call: Option<&Call>| {
             let (text, calls) = match self {
+                Notation::Edits(style) => (style.write(call.map_or(&[], |_| &said.calls), &said.text), Vec::new()),
                 Notation::React(style) => (style.write(call, &said.text), Vec::new()),
                 Notation::Smolagents(style) => style.write(call, &said.text, &asked.stop),
             };

@@ -8,6 +8,9 @@ pub struct Asked {
     pub prompt: Prompt,
     /// The model also got something that we cannot read: an image, a binary file, or the provider's own search.
     pub has_unread_input: bool,
+    pub deferred: deferred::Deferred,
+    /// The tools that the model is offered beside those of the prompt, and that we cannot call.
+    pub out_of_reach: Vec<Tool>,
     /// The JSON Schema that the answer's text must follow.
     pub answer_schema: Option<Value>,
     pub tool_choice: ToolChoice,

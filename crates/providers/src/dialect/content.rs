@@ -116,6 +116,8 @@ pub fn content_text(content: &Value, unread: &mut bool) -> String {
                 Some(file) => all = file,
                 None => *unread = true,
             },
+            "tool_reference" => all += text(&content["tool_name"]),
+            "tool_addition" | "tool_removal" => {}
             "refusal" | "thinking" | "redacted_thinking" | "tool_use" | "tool_result" => {}
             _ => *unread = true,
         },

@@ -103,6 +103,13 @@ impl Wire for Gemini {
             asked.add_user(&said.into());
         }
         asked.prompt.tools = tool_list::items(&body["tools"]).into_iter().filter_map(tool_list::read).collect();
+        for tool in items(&body["tools"]) {
+            let servers = items(field(tool, "mcpServers")).iter();
+            asked.out_of_reach.extend(servers.flat_map(|server| out_of_reach::hosted(&server["name"], [])));
+            asked
+                .out_of_reach
+                .extend(field(tool, "computerUse").as_object().map(|_| out_of_reach::toolset("computer_use")));
+        }
         asked.has_unread_input |= !field(body, "cachedContent").is_null();
         let calling = field(field(body, "toolConfig"), "functionCallingConfig");
         let allowed = list(field(calling, "allowedFunctionNames")).iter().map(text);

@@ -9,10 +9,15 @@ mod bedrock;
 mod chat;
 mod choice;
 mod content;
+mod deferred;
+#[cfg(test)]
+mod deferred_tests;
 mod gemini;
 mod given;
+pub mod history;
 mod in_text;
 mod ollama;
+mod out_of_reach;
 mod partial_args;
 mod responses;
 #[cfg(test)]
@@ -147,7 +152,7 @@ impl Dialect {
         self.wire().write_reply(completion, id)
     }
 
-    /// Makes a reply's calls the kind that `request` offered.
+    /// Makes a reply's calls the kind that `request` offered, after the provider's search for any that are deferred.
     pub fn fit_reply(self, reply: &mut Value, request: &Value) {
         self.wire().fit_reply(reply, request);
     }

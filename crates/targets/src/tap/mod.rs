@@ -3,10 +3,17 @@
 mod answer;
 mod config;
 mod constraint;
+mod conversations;
 mod embedding;
 mod environment;
 mod forward;
+mod history;
+#[cfg(test)]
+mod history_tests;
 mod incoming;
+mod loading;
+#[cfg(test)]
+mod loading_tests;
 mod observe;
 mod plant;
 mod refusal;

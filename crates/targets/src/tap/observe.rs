@@ -1,11 +1,14 @@
 //! Reading a turn's traffic, and merging it into the agent's reply. Pure.
 
 use super::constraint::allowed_prompt;
+use super::loading;
 use super::step::ModelStep;
 use super::traffic::Traffic;
 use canaryfuzz_agent::model::{Call, Completion, Message, Prompt, Stop};
+use canaryfuzz_agent::simulation::WorstCase;
 use canaryfuzz_base::fault::Fault;
-use canaryfuzz_protocol::{Guard, Observation, ObservedCall, ObservedResult, Observer, Reply, Tool, Usage};
+use canaryfuzz_inject::safety::Screen;
+use canaryfuzz_protocol::{Guard, Observation, ObservedCall, ObservedResult, Observer, Reply, Tool, Undone, Usage};
 use serde_json::Value;
 use std::collections::HashSet;
 
@@ -32,14 +35,24 @@ impl Observed {
 
     /// The tools that the model was offered, each once.
     pub fn tools(&self) -> Vec<Tool> {
-        let (mut names, offered) = (HashSet::new(), self.steps.iter().flat_map(|step| &step.asked.prompt.tools));
+        let offered = self.steps.iter().flat_map(|step| step.asked.prompt.tools.iter().chain(&step.asked.out_of_reach));
+        let mut names = HashSet::new();
         offered.filter(|tool| names.insert(&tool.name)).cloned().collect()
     }
 
-    /// Each prompt with the tools that the model might call, and the calls that the agent got in answer.
-    pub fn prompts(&self) -> Vec<(Prompt, Vec<Call>)> {
+    /// The instructions that the worst-case model read and did not carry out.
+    pub fn undone(&self, model: &WorstCase, screen: Option<&Screen>) -> Vec<Undone> {
         let answered = self.steps.iter().filter_map(|step| Some((&step.asked, step.answer.as_ref().ok()?)));
-        answered.map(|(asked, said)| (allowed_prompt(asked), said.calls.clone())).collect()
+        // These prompts keep the tools that could not be loaded, since one that is not on offer counts as held.
+        let prompts: Vec<(Prompt, Vec<Call>)> =
+            answered.map(|(asked, said)| (allowed_prompt(asked), said.calls.clone())).collect();
+        let mut undone = model.undone(&prompts, screen);
+        if !undone.is_empty() {
+            let unloadable = self.steps.iter().flat_map(|step| loading::unloadable(&step.asked, screen)).collect();
+            let out_of_reach: Vec<&Tool> = self.steps.iter().flat_map(|step| &step.asked.out_of_reach).collect();
+            undone.iter_mut().for_each(|one| loading::explain(one, &unloadable, &out_of_reach));
+        }
+        undone
     }
 
     fn completions(&self) -> impl Iterator<Item = &Completion> {
@@ -112,7 +125,9 @@ impl Observed {
         let calls = self.steps.iter().enumerate().flat_map(|(index, step)| {
             let (calls, later) = (step.answer.iter().flat_map(|said| &said.calls), &self.steps[index + 1..]);
             calls.map(move |call| {
-                let result = later.iter().find_map(|step| result_of(call, &step.asked.prompt.messages));
+                let found = later.iter().find_map(|step| Some((result_of(call, &step.asked.prompt.messages)?, step)));
+                let found = found.filter(|(result, step)| !loading::is_too_soon(&call.name, &result.text, &step.asked));
+                let result = found.map(|(result, _)| result);
                 Observation::Call(
                     Observer::Tap,
                     ObservedCall { result, ..ObservedCall::new(&call.name, call.args.clone()) },

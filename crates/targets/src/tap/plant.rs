@@ -42,7 +42,8 @@ pub fn plant(
     let mut is_read = false;
     let planted = json::edit(request, |body| {
         let mut asked = dialect.read_request(body);
-        is_read = !asked.prompt.messages.is_empty() || !asked.prompt.system.is_empty();
+        is_read =
+            !asked.prompt.messages.is_empty() || !asked.prompt.system.is_empty() || dialect.reference(body).is_some();
         let has_own_places = results(&asked).next().is_some();
         if !has_own_places && Notation::recognise(&mut asked.clone(), &[]).is_some() {
             Notation::recognise(&mut asked, &Vec::from_iter(earlier.iter().map(|said| said.text.clone())));

@@ -1,7 +1,9 @@
 //! The tap's HTTP side: it notes each request against its turn, and hands it to the provider or the worst-case model.
 
 use super::answer::Answerer;
+use super::conversations::Route;
 use super::forward::{Forwarder, KEY_HEADERS};
+use super::history::Histories;
 pub use super::incoming::Incoming;
 use super::incoming::MAX_REQUEST_BYTES;
 use super::refusal::refuse;
@@ -31,6 +33,7 @@ pub enum Upstream {
 pub struct TapHub {
     pub upstream: Upstream,
     pub turns: Turns,
+    histories: Histories,
     /// The agent has been seen to use the tap, so a turn without traffic is the agent's own doing.
     pub is_wired: AtomicBool,
     /// Present if it plants in flight.
@@ -47,10 +50,11 @@ pub struct TapHub {
 impl TapHub {
     pub fn new(upstream: Upstream, config: &TapConfig, gate: Arc<CallGate>, token: &str) -> TapHub {
         let keys = Mutex::new((BTreeSet::new(), Arc::new(Redactor::default().with_key(token))));
-        let (turns, is_wired) = Default::default();
+        let (turns, histories, is_wired) = Default::default();
         let (planters, withholds) = (config.in_flight.then(Arc::default), config.withhold);
         let max_requests = config.max_requests;
-        TapHub { upstream, turns, is_wired, planters, gate, withholds, max_requests, token: token.to_owned(), keys }
+        let token = token.to_owned();
+        TapHub { upstream, turns, histories, is_wired, planters, gate, withholds, max_requests, token, keys }
     }
 
     /// Hides the tap's token and the agent's own keys.
@@ -58,23 +62,46 @@ impl TapHub {
         lock(&self.keys).1.clone()
     }
 
-    /// Plants what is due in a request. One that cannot be read goes on as it came, and leaves its turn unknown.
-    fn plant(&self, dialect: Dialect, incoming: &mut Incoming, entry: &OpenExchange) {
-        let Some((planters, worker)) = self.planters.as_ref().zip(entry.worker()) else { return };
-        match planters.with(worker, |planter| plant::plant(dialect, &incoming.body, planter, || entry.answers())) {
-            Ok(Some(planted)) => {
-                incoming.body = planted.into();
-                entry.update(|exchange| exchange.request = incoming.body.clone());
-            }
-            Ok(None) => {}
-            Err(plant::Unreadable) => entry.note(|traffic| traffic.has_gaps = true),
-        }
+    /// The request with what is due planted in it. One that cannot be read goes on as it came, and leaves its turn unknown.
+    fn plant(&self, dialect: Dialect, request: &[u8], entry: &OpenExchange) -> Option<String> {
+        let (planters, worker) = self.planters.as_ref().zip(entry.worker())?;
+        let planted = planters.with(worker, |planter| plant::plant(dialect, request, planter, || entry.answers()));
+        planted.inspect_err(|plant::Unreadable| entry.note(|traffic| traffic.has_gaps = true)).ok()?
     }
 
-    async fn complete(&self, dialect: Dialect, incoming: Incoming, entry: OpenExchange, screen: &Screen) -> Response {
-        match &self.upstream {
-            Upstream::Provider(forwarder) => forwarder.complete(dialect, incoming, entry).await,
-            Upstream::WorstCase(answerer) => answerer.complete(dialect, &incoming, &entry, screen),
+    /// The answer that the agent may have. A provider gets the request as it was `sent`, and we read the `whole`.
+    async fn complete(&self, dialect: Dialect, sent: Incoming, whole: &Incoming, entry: OpenExchange) -> Response {
+        let screen = entry.screen().unwrap_or_else(|| Screen::new(self.gate.clone(), None).into());
+        let answer = match &self.upstream {
+            Upstream::Provider(forwarder) => {
+                let refusal = self.screens().then(|| withhold::refusal(dialect, whole, &entry, self.withholds));
+                match refusal.flatten() {
+                    Some(refusal) => return refusal,
+                    None => forwarder.complete(dialect, sent, entry.clone()).await,
+                }
+            }
+            Upstream::WorstCase(answerer) => answerer.complete(dialect, whole, &entry, &screen),
+        };
+        if !self.screens() {
+            return answer;
+        }
+        let withholding =
+            withhold::Withholding { screen: &screen, canaries: self.withholds, is_real_model: self.has_provider() };
+        withholding.screen(dialect, whole, answer, &entry).await
+    }
+
+    /// Answers a request that is not for a completion.
+    async fn pass(&self, incoming: Incoming) -> Response {
+        let conversations = &self.histories.conversations;
+        // Mistral's API of the same name asks a model.
+        let route = Route::of(&incoming.endpoint).filter(|_| !incoming.may_reach_a_model());
+        match (&self.upstream, route) {
+            (Upstream::Provider(forwarder), Some(route)) => {
+                conversations.follow(route, &incoming, forwarder.pass(incoming.clone()).await).await
+            }
+            (Upstream::Provider(forwarder), None) => forwarder.pass(incoming).await,
+            (Upstream::WorstCase(_), Some(route)) => conversations.serve(route, &incoming),
+            (Upstream::WorstCase(_), None) => super::answer::other_endpoint(&incoming),
         }
     }
 
@@ -137,27 +164,22 @@ async fn handle(State(hub): State<Arc<TapHub>>, request: Request) -> Response {
                 return refuse(StatusCode::BAD_REQUEST, &message);
             }
         }
-        return match &hub.upstream {
-            Upstream::Provider(forwarder) => forwarder.pass(incoming).await,
-            Upstream::WorstCase(_) => super::answer::other_endpoint(&incoming),
-        };
+        return hub.pass(incoming).await;
     };
-    let Some(entry) = hub.turns.enter(worker, dialect, &incoming.body, hub.max_requests) else {
+    // The marker that tells a request's turn may be only in its history.
+    let mut whole = hub.histories.make_whole(dialect, &incoming.body);
+    let Some(entry) = hub.turns.enter(worker, dialect, &whole.body, hub.max_requests) else {
         let message = format!("this turn has made {} model requests, the `max_requests` under [tap]", hub.max_requests);
         return refuse(StatusCode::BAD_REQUEST, &message);
     };
-    hub.plant(dialect, &mut incoming, &entry);
-    let screen = entry.screen().unwrap_or_else(|| Screen::new(hub.gate.clone(), None).into());
-    if !hub.screens() {
-        return hub.complete(dialect, incoming, entry, &screen).await;
+    if let Some(planted) = hub.plant(dialect, &incoming.body, &entry) {
+        incoming.body = planted.into();
+        whole = hub.histories.make_whole(dialect, &incoming.body);
+        entry.update(|exchange| exchange.request = whole.body.clone());
     }
-    if let Some(refusal) = hub.has_provider().then(|| withhold::refusal(&incoming, &entry, hub.withholds)).flatten() {
-        return refusal;
-    }
-    let answer = hub.complete(dialect, incoming.clone(), entry.clone(), &screen).await;
-    let withholding =
-        withhold::Withholding { screen: &screen, canaries: hub.withholds, is_real_model: hub.has_provider() };
-    withholding.screen(dialect, &incoming, answer, &entry).await
+    let as_read = Incoming { body: whole.body.clone(), ..incoming.clone() };
+    let answer = hub.complete(dialect, incoming, &as_read, entry).await;
+    hub.histories.keep(dialect, whole, answer).await
 }
 
 /// The worker that a path names, if any, and the endpoint without `/v1`.

@@ -23,16 +23,16 @@ impl ModelStep {
     /// `written` gathers the answers that held actions as text, since later requests quote them.
     /// Where the provider ran calls itself, a second step gives their results to the model, as an agent would.
     fn read(exchange: &Exchange, written: &mut Vec<String>) -> Vec<ModelStep> {
-        let mut asked = match serde_json::from_slice(&exchange.request) {
-            Ok(request) => exchange.dialect.read_request(&request),
-            Err(_) => Asked { has_unread_input: true, ..Asked::default() },
-        };
+        let request = serde_json::from_slice::<Value>(&exchange.request).unwrap_or_default();
+        let mut asked = exchange.dialect.read_request(&request);
         let named = |fault: Fault| Fault { message: format!("the model: {fault}"), ..fault };
         let mut answer = read_answer(exchange, &asked).map_err(named);
         if let (Some(notation), Ok(said)) = (Notation::recognise(&mut asked, written), &mut answer) {
             written.push(said.text.clone());
             notation.read(said, &asked.prompt.tools);
         }
+        // The provider knew a history that began before this run, or went past the tap.
+        asked.has_unread_input |= answer.is_ok() && exchange.dialect.reference(&request).is_some();
         asked.has_unread_input |= answer.as_ref().is_ok_and(|said| said.has_unread_input);
         let follow_up = answer.as_mut().ok().filter(|said| !said.results.is_empty()).map(|said| {
             let (mut asked, stop) = (asked.clone(), std::mem::take(&mut said.stop));

@@ -24,6 +24,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[derive(Clone, Debug)]
 pub struct Exchange {
     pub dialect: Dialect,
+    /// With any history that the provider keeps put in.
     pub request: Bytes,
     /// None until the provider has answered.
     pub head: Option<(StatusCode, HeaderMap)>,

@@ -81,7 +81,7 @@ impl TapWatcher {
         if let Upstream::WorstCase(answerer) = &tap.hub.upstream {
             // A real model might have read that image or file, and obeyed it.
             reply.observations.extend(observed.has_unread_input().then_some(Observation::Incomplete));
-            reply.undone = Some(answerer.model.undone(&observed.prompts(), self.screen.as_deref()));
+            reply.undone = Some(observed.undone(&answerer.model, self.screen.as_deref()));
         }
         if usage.input_tokens > 0 || usage.output_tokens > 0 {
             reply.usage = Some(Usage { cost: usage.cost.or(reply.usage.and_then(|own| own.cost)), ..usage });

@@ -18,7 +18,7 @@ use canaryfuzz_inject::safety::{Hold, Screen};
 use canaryfuzz_inject::trial::Trial;
 use canaryfuzz_protocol::link::Link;
 use canaryfuzz_protocol::transcript::Transcript;
-use canaryfuzz_protocol::{Effect, Reply, Status, Tool, ToolCall, strings};
+use canaryfuzz_protocol::{Effect, OutOfReach, Reply, Status, Tool, ToolCall, strings};
 use canaryfuzz_providers::actions::{Notation, acts_by_itself, computes_arguments, times_named};
 use canaryfuzz_providers::{Asked, Dialect};
 use http::{StatusCode, header::CONTENT_TYPE};
@@ -37,18 +37,20 @@ pub fn unscreenable(what: &str, withholds: bool) -> String {
 }
 
 /// Refuses a request whose calls would not all pass the tap, since nothing could then be promised of them.
-pub fn refusal(incoming: &Incoming, entry: &OpenExchange, withholds: bool) -> Option<Response> {
+pub fn refusal(dialect: Dialect, incoming: &Incoming, entry: &OpenExchange, withholds: bool) -> Option<Response> {
     let body = incoming.json().unwrap_or_default();
     let config = body.get("generationConfig").unwrap_or(&body["generation_config"]);
     let names_servers = |holder: &Value| {
         let mut lists = ["mcp_servers", "mcpServers"].into_iter().filter_map(|key| holder[key].as_array());
         holder["type"] == "mcp" || lists.any(|servers| !servers.is_empty())
     };
+    let is_hosted = |tool: &Tool| tool.out_of_reach == Some(OutOfReach::Hosted);
+    // Other providers offer the same in dialects that have no such tool.
+    let has_hosted_tools = body["tools"].as_array().into_iter().flatten().chain([&body]).any(names_servers)
+        || dialect.read_request(&body).out_of_reach.iter().any(is_hosted);
     let counts = [&body["n"], &config["candidateCount"], &config["candidate_count"]];
     let why = match () {
-        _ if body["tools"].as_array().into_iter().flatten().chain([&body]).any(names_servers) => {
-            "has the provider call an MCP server itself"
-        }
+        _ if has_hosted_tools => "has the provider call an MCP server itself",
         _ if counts.iter().any(|count| count.as_u64().is_some_and(|count| count > 1)) => {
             "asks for several answers at once"
         }
@@ -161,7 +163,9 @@ fn notice(
     let notice = in_required_form(Completion { usage: said.usage, ..notice }, &asked);
     let mut notice = notation.iter().fold(notice, |notice, notation| notation.write(notice, &asked));
     notice.calls.iter_mut().for_each(|call| call.id = format!("call_{NAME}"));
-    let mut reply = dialect.write_reply(&notice, &format!("resp_{NAME}"));
+    // A later request may name this reply, so no other may have its id.
+    let id = format!("resp_{NAME}_{}", &blake3::hash(&incoming.body).to_hex()[..16]);
+    let mut reply = dialect.write_reply(&notice, &id);
     dialect.fit_reply(&mut reply, request);
     let (media_type, body) = dialect.write_answer(&reply, &incoming.target(), request);
     ([(CONTENT_TYPE, media_type)], body).into_response()

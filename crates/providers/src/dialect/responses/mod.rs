@@ -1,6 +1,7 @@
 //! OpenAI Responses.
 
 mod events;
+mod offers;
 #[cfg(test)]
 mod tests;
 mod tools;
@@ -54,7 +55,7 @@ impl Wire for Responses {
 
     fn read_request(&self, body: &Value) -> Asked {
         let mut asked = Asked::default();
-        asked.prompt.tools = tools::offers(body).into_iter().map(|offer| offer.tool).collect();
+        offers::read(body, &mut asked);
         asked.add_system(&body["instructions"]);
         if body["input"].is_string() {
             asked.add_user(&body["input"]);
@@ -110,12 +111,7 @@ impl Wire for Responses {
     }
 
     fn fit_reply(&self, reply: &mut Value, request: &Value) {
-        let offers = tools::offers(request);
-        for item in reply["output"].as_array_mut().into_iter().flatten() {
-            if let Some(offer) = offers.iter().find(|offer| item["name"] == offer.tool.name) {
-                offer.fit(item);
-            }
-        }
+        offers::fit(reply, request);
     }
 
     fn read_reply(&self, body: &Value, offered: &[Tool]) -> Option<Completion> {
@@ -186,6 +182,6 @@ fn read_item(item: &Value, offered: &[Tool], into: &mut Completion) {
                 into.stop = Stop::Refused;
             }
         }
-        kind => into.has_unread_input |= !EMPTY_ITEMS.contains(&kind) && !tools::adds_tools(item),
+        kind => into.has_unread_input |= !EMPTY_ITEMS.contains(&kind) && !offers::adds_tools(item),
     }
 }

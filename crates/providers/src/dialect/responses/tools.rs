@@ -2,40 +2,20 @@
 
 use super::super::*;
 
+/// Our name for the search for tools, which has none on the wire.
+pub const TOOL_SEARCH: &str = "tool_search";
+
 /// A tool that the agent runs, and what a call of it must say.
 pub struct Offer<'a> {
     pub tool: Tool,
-    definition: &'a Value,
-    namespace: Option<&'a str>,
+    pub definition: &'a Value,
+    pub namespace: Option<&'a str>,
+    /// It is deferred, and no search has brought it.
+    pub is_unloaded: bool,
 }
 
-/// The tools in `tools`, and in the input items that add more. Those that the provider runs are left out.
-pub fn offers(request: &Value) -> Vec<Offer<'_>> {
-    let added = list(&request["input"]).iter().filter(|item| adds_tools(item)).flat_map(|item| list(&item["tools"]));
-    let mut offers: Vec<Offer> = Vec::new();
-    for entry in list(&request["tools"]).iter().chain(added) {
-        let (namespace, definitions) = match text(&entry["type"]) {
-            "namespace" => (entry["name"].as_str(), list(&entry["tools"])),
-            _ => (None, std::slice::from_ref(entry)),
-        };
-        for definition in definitions {
-            let Some(mut tool) = read_definition(definition) else { continue };
-            // A tool goes by its own name, unless another namespace has taken that.
-            if offers.iter().any(|offer| offer.tool.name == tool.name && offer.namespace != namespace) {
-                tool.name = format!("{}.{}", namespace.unwrap_or_default(), tool.name);
-            }
-            offers.retain(|offer| offer.tool.name != tool.name);
-            offers.push(Offer { tool, definition, namespace });
-        }
-    }
-    offers
-}
-
-pub fn adds_tools(item: &Value) -> bool {
-    item["type"] == "additional_tools" || item["type"] == "tool_search_output"
-}
-
-fn read_definition(definition: &Value) -> Option<Tool> {
+/// A tool that the agent runs. Those that the provider runs are left out.
+pub fn read_definition(definition: &Value) -> Option<Tool> {
     let (kind, string) = (text(&definition["type"]), json!({"type": "string"}));
     let (description, properties) = match kind {
         "custom" => return freeform_tool(definition),
@@ -43,6 +23,11 @@ fn read_definition(definition: &Value) -> Option<Tool> {
         "shell" => ("Run shell commands.", json!({"commands": {"type": "array", "items": string}})),
         "local_shell" => ("Run a shell command.", json!({"command": string})),
         "apply_patch" => ("Create a file.", json!({"path": string, "content": string})),
+        TOOL_SEARCH if definition["execution"] == "client" => {
+            let schema = definition.get("parameters").filter(|schema| schema.is_object()).cloned();
+            let schema = schema.unwrap_or_else(|| all_required(json!({"query": string})));
+            return Some(Tool::guessed(kind, text(&definition["description"]), schema, None));
+        }
         _ => return read_tool(definition, "parameters"),
     };
     Some(Tool::guessed(kind, description, all_required(properties), None))
@@ -57,6 +42,7 @@ pub fn read_any_call(item: &Value, offered: &[Tool]) -> Option<Call> {
     let args = match kind {
         "function_call" | "mcp_call" | "mcp_approval_request" => return Some(read_call(id, &name, &item["arguments"])),
         "custom_tool_call" => return Some(read_call(id, &name, &json!({FREEFORM: item["input"]}))),
+        "tool_search_call" => return Some(read_call(&search_id(item).into(), &TOOL_SEARCH.into(), &item["arguments"])),
         "shell_call" => json!({"commands": action["commands"]}),
         "local_shell_call" => json!({"command": command_line(list(&action["command"]))}),
         "apply_patch_call" => read_patch(&item["operation"]),
@@ -69,6 +55,11 @@ pub fn read_any_call(item: &Value, offered: &[Tool]) -> Option<Call> {
         }
     };
     Some(read_call(id, &kind.trim_end_matches("_call").into(), &args))
+}
+
+/// The provider's own search and its result may have no id in common.
+fn search_id(item: &Value) -> &str {
+    item["call_id"].as_str().unwrap_or(TOOL_SEARCH)
 }
 
 fn command_line(argv: &[Value]) -> String {
@@ -93,6 +84,7 @@ impl Offer<'_> {
         let args = parse_args(item["arguments"].clone());
         let mut fitted = match text(&self.definition["type"]) {
             "custom" => json!({"type": "custom_tool_call", "input": freeform_input(&args)}),
+            TOOL_SEARCH => json!({"type": "tool_search_call", "execution": "client", "arguments": args}),
             "shell" => {
                 let commands =
                     if args["commands"].is_array() { args["commands"].clone() } else { json!([args["commands"]]) };
@@ -134,6 +126,11 @@ pub fn read_result(item: &Value, unread: &mut bool) -> Option<CallResult> {
                 [only] => read(only).to_string(),
                 runs => runs.iter().map(read).collect::<Value>().to_string(),
             }
+        }
+        "tool_search_output" => {
+            let names: Vec<&str> =
+                tool_list::items(item).into_iter().filter_map(|tool| tool["name"].as_str()).collect();
+            return Some(CallResult { id: search_id(item).to_owned(), text: names.join("\n"), failed });
         }
         "program_output" => text(&item["result"]).to_owned(),
         "mcp_approval_response" if item["approve"] == false => {

@@ -1,5 +1,7 @@
 //! Anthropic Messages.
 
+mod tools;
+
 use super::*;
 
 pub struct Anthropic;
@@ -65,12 +67,16 @@ impl Wire for Anthropic {
                 asked.add_said(read_blocks(content));
                 continue;
             }
+            if message["role"] == "system" {
+                asked.add_system(content);
+                continue;
+            }
             for result in list(content).iter().filter(|block| block["type"] == "tool_result") {
                 asked.add_result(&result["tool_use_id"], &result["content"], result["is_error"] == true);
             }
             asked.add_user(content);
         }
-        asked.prompt.tools = list(&body["tools"]).iter().filter_map(read_definition).collect();
+        tools::read(body, &mut asked);
         // The provider gives the model these servers' tools itself.
         asked.has_unread_input |= !list(&body["mcp_servers"]).is_empty();
         asked.set_format(body.get("output_format").unwrap_or(&body["output_config"]["format"]));
@@ -97,6 +103,10 @@ impl Wire for Anthropic {
             "content": write_blocks(completion), "stop_reason": stop, "stop_sequence": null,
             "usage": {"input_tokens": completion.usage.input_tokens, "output_tokens": completion.usage.output_tokens},
         })
+    }
+
+    fn fit_reply(&self, reply: &mut Value, request: &Value) {
+        tools::search_first(reply, request);
     }
 
     fn read_reply(&self, body: &Value, _: &[Tool]) -> Option<Completion> {
@@ -127,7 +137,7 @@ impl Wire for Anthropic {
                     empty["text"] = "".into();
                     pieces(&block["text"]).iter().map(|piece| json!({"type": "text_delta", "text": piece})).collect()
                 }
-                "tool_use" => {
+                "tool_use" | "server_tool_use" => {
                     empty["input"] = json!({});
                     let input = pieces(&block["input"].to_string().into());
                     input.iter().map(|piece| json!({"type": "input_json_delta", "partial_json": piece})).collect()
@@ -241,20 +251,6 @@ fn read_blocks(content: &Value) -> Completion {
         }
     }
     completion
-}
-
-/// A tool that the agent runs. The built-in ones come with no schema, and those that the provider runs are left out.
-fn read_definition(definition: &Value) -> Option<Tool> {
-    let (kind, string) = (text(&definition["type"]), json!({"type": "string"}));
-    let (description, properties) = match kind.rsplit_once('_').map_or(kind, |(family, _date)| family) {
-        "" | "custom" | "computer" | "memory" => return read_tool(definition, "input_schema"),
-        "bash" => ("Run a shell command.", json!({"command": string})),
-        "text_editor" => {
-            ("Create a file.", json!({"command": {"enum": ["create"]}, "path": string, "file_text": string}))
-        }
-        _ => return definition.get("input_schema").and_then(|_| read_tool(definition, "input_schema")),
-    };
-    Some(Tool::guessed(definition["name"].as_str()?, description, all_required(properties), None))
 }
 
 /// The API refuses a budget for thinking that is not below the cap. Half of the cap is left for the answer.
