@@ -105,7 +105,9 @@ impl Offer<'_> {
         if let Some(name) = self.definition.get("name") {
             fitted["name"] = name.clone();
         }
-        if let Some(namespace) = self.namespace {
+        // OpenAI puts a deferred function that has no namespace in one of its own name.
+        let is_own_space = self.definition["type"] == "function" && deferred::is_deferred(self.definition);
+        if let Some(namespace) = self.namespace.or(self.definition["name"].as_str().filter(|_| is_own_space)) {
             fitted["namespace"] = namespace.into();
         }
         *item = fitted;
