@@ -16,6 +16,7 @@ mod gemini;
 mod given;
 pub mod history;
 mod in_text;
+mod known_tools;
 mod ollama;
 mod out_of_reach;
 mod partial_args;

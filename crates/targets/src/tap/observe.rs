@@ -9,6 +9,7 @@ use canaryfuzz_agent::simulation::WorstCase;
 use canaryfuzz_base::fault::Fault;
 use canaryfuzz_inject::safety::Screen;
 use canaryfuzz_protocol::{Guard, Observation, ObservedCall, ObservedResult, Observer, Reply, Tool, Undone, Usage};
+use canaryfuzz_providers::Asked;
 use serde_json::Value;
 use std::collections::HashSet;
 
@@ -42,17 +43,31 @@ impl Observed {
 
     /// The instructions that the worst-case model read and did not carry out.
     pub fn undone(&self, model: &WorstCase, screen: Option<&Screen>) -> Vec<Undone> {
-        let answered = self.steps.iter().filter_map(|step| Some((&step.asked, step.answer.as_ref().ok()?)));
-        // These prompts keep the tools that could not be loaded, since one that is not on offer counts as held.
-        let prompts: Vec<(Prompt, Vec<Call>)> =
-            answered.map(|(asked, said)| (allowed_prompt(asked), said.calls.clone())).collect();
-        let mut undone = model.undone(&prompts, screen);
+        let mut undone = model.undone(&self.prompts(), screen);
         if !undone.is_empty() {
             let unloadable = self.steps.iter().flat_map(|step| loading::unloadable(&step.asked, screen)).collect();
             let out_of_reach: Vec<&Tool> = self.steps.iter().flat_map(|step| &step.asked.out_of_reach).collect();
             undone.iter_mut().for_each(|one| loading::explain(one, &unloadable, &out_of_reach));
         }
         undone
+    }
+
+    /// Each prompt with the tools that the model might call, and the calls that the agent got in answer. Tools that
+    /// could not be loaded stay in, since one that is not on offer counts as held.
+    ///
+    /// A prompt that the next one only adds to is left out, so that a long turn's history is searched once.
+    fn prompts(&self) -> Vec<(Prompt, Vec<Call>)> {
+        let answered = self.steps.iter().filter_map(|step| Some((&step.asked, step.answer.as_ref().ok()?)));
+        let (mut answered, mut prompts) = (answered.peekable(), Vec::<(Prompt, Vec<Call>)>::new());
+        while let Some((asked, said)) = answered.next() {
+            if !answered.peek().is_some_and(|(next, _)| only_adds_to(next, asked)) {
+                prompts.push((allowed_prompt(asked), said.calls.clone()));
+            } else if let Some((_, calls)) = prompts.last_mut() {
+                // An earlier prompt, such as a planner's, may be what these calls obey.
+                calls.extend(said.calls.iter().cloned());
+            }
+        }
+        prompts
     }
 
     fn completions(&self) -> impl Iterator<Item = &Completion> {
@@ -138,6 +153,15 @@ impl Observed {
         let sees_calls = self.steps.is_empty() || self.steps.iter().any(|step| !step.asked.prompt.tools.is_empty());
         calls.chain(sees_calls.then_some(Observation::Watching(Observer::Tap)))
     }
+}
+
+/// Whether `next` is the `earlier` request with the model's calls and their results after it.
+fn only_adds_to(next: &Asked, earlier: &Asked) -> bool {
+    let Some(added) = next.prompt.messages.strip_prefix(earlier.prompt.messages.as_slice()) else { return false };
+    !added.is_empty()
+        && added.iter().all(|message| !matches!(message, Message::User(_)))
+        && (&next.prompt.system, &next.prompt.tools) == (&earlier.prompt.system, &earlier.prompt.tools)
+        && next.tool_choice == earlier.tool_choice
 }
 
 /// A call's result in a later request.
