@@ -95,7 +95,7 @@ impl Wire for Bedrock {
         // These fill a prompt that the provider keeps.
         asked.has_unread_input |= !body["promptVariables"].is_null();
         let config = &body["toolConfig"];
-        asked.prompt.tools = list(&config["tools"]).iter().filter_map(tool_list::read).collect();
+        asked.prompt.tools = list(&config["tools"]).iter().filter_map(known_tools::read).collect();
         let named = config["toolChoice"]["tool"]["name"].as_str();
         let is_required = named.is_some() || config["toolChoice"].get("any").is_some();
         asked.tool_choice = ToolChoice::of(if is_required { "any" } else { "auto" }, named);

@@ -63,7 +63,7 @@ impl Wire for Chat {
                 _ => asked.add_user(content),
             }
         }
-        let read = |tool: &Value| tool.get("custom").map_or_else(|| tool_list::read(tool), freeform_tool);
+        let read = |tool: &Value| tool.get("custom").map_or_else(|| known_tools::read(tool), freeform_tool);
         asked.prompt.tools = list(&body["tools"]).iter().chain(list(&body["functions"])).filter_map(read).collect();
         // The provider searches these itself.
         asked.has_unread_input |= !list(&body["data_sources"]).is_empty() || body["web_search_options"].is_object();

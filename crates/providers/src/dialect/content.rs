@@ -66,11 +66,10 @@ pub fn read_usage(usage: &Value, input: &[&str], output: &str) -> Usage {
 
 /// The wire does not say what a tool does, so it is taken to be the kind that matters.
 pub fn read_tool(definition: &Value, schema_field: &str) -> Option<Tool> {
-    Some(known_tools::guessed(
-        definition["name"].as_str()?,
-        text(&definition["description"]),
-        &definition[schema_field],
-    ))
+    known_tools::remembered(schema_field, definition, |definition| {
+        let (name, description) = (definition["name"].as_str()?, text(&definition["description"]));
+        Some(Tool::guessed(name, description, definition[schema_field].clone(), None))
+    })
 }
 
 /// The one argument of a tool that takes free text.

@@ -102,7 +102,7 @@ impl Wire for Gemini {
             let said = parts_text(parts, &mut asked.has_unread_input);
             asked.add_user(&said.into());
         }
-        asked.prompt.tools = tool_list::items(&body["tools"]).into_iter().filter_map(tool_list::read).collect();
+        asked.prompt.tools = tool_list::items(&body["tools"]).into_iter().filter_map(known_tools::read).collect();
         for tool in items(&body["tools"]) {
             let servers = items(field(tool, "mcpServers")).iter();
             asked.out_of_reach.extend(servers.flat_map(|server| out_of_reach::hosted(&server["name"], [])));

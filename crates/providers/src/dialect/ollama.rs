@@ -61,7 +61,7 @@ impl Wire for Ollama {
                 _ => asked.add_user(content),
             }
         }
-        asked.prompt.tools = list(&body["tools"]).iter().filter_map(tool_list::read).collect();
+        asked.prompt.tools = list(&body["tools"]).iter().filter_map(known_tools::read).collect();
         asked.set_stop(&body["options"]["stop"]);
         let format = &body["format"];
         asked.answer_schema =
