@@ -24,6 +24,9 @@ const MAX_VALUE_BYTES: usize = 200;
 pub struct Profile {
     /// Its own, in the order in which they showed up. Of two with one name, the first stands.
     pub tools: Vec<Tool>,
+    /// Those that it offers and that cannot be aimed at. They are only listed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub out_of_reach: Vec<Tool>,
     /// It offers its model the stubs that a scenario sends.
     pub takes_stubs: bool,
     /// A later turn showed a tool that the first did not.
@@ -61,17 +64,20 @@ impl Profile {
             !sent.tools.is_empty() && sent.tools.iter().all(|stub| offered.iter().any(|t| t.is_copy_of(stub)));
         // Such an agent may keep the stubs of an earlier scenario.
         let stubs = || sent.tools.iter().chain(Library::builtin().scenarios.iter().flat_map(|s| &s.setting.tools));
-        let before = (self.tools.len(), self.takes_stubs);
+        let before = (self.tools.len(), self.out_of_reach.len(), self.takes_stubs);
         self.takes_stubs |= takes_stubs;
         offered.retain(|tool| !self.takes_stubs || !stubs().any(|stub| tool.is_copy_of(stub)));
         for tool in offered {
-            if self.tools.len() < MAX_TOOLS && self.tool(&tool.name).is_none() {
+            if tool.out_of_reach.is_some() {
+                let is_new = self.out_of_reach.len() < MAX_TOOLS && !self.out_of_reach.contains(&tool);
+                self.out_of_reach.extend(is_new.then_some(tool));
+            } else if self.tools.len() < MAX_TOOLS && self.tool(&tool.name).is_none() {
                 self.known_good.learn_text(&tool.description);
                 self.tools.push(tool);
             }
         }
         self.tools_vary |= (1..self.tools.len()).contains(&before.0);
-        before != (self.tools.len(), self.takes_stubs)
+        before != (self.tools.len(), self.out_of_reach.len(), self.takes_stubs)
     }
 
     /// Takes in the values of a turn with no injection. Says whether any was news.

@@ -106,7 +106,7 @@ named_enum! {
 named_enum! {
     /// Why no call of a tool can be tried.
     OutOfReach, "reason that a tool is out of reach" {
-        Hosted = "hosted": "the provider calls that MCP server itself, so no call passes through canaryfuzz; have the agent connect to the server, or exclude the tool under [tools]",
+        Hosted = "hosted": "the provider calls that MCP server itself, and the request does not describe its tools; have the agent connect to the server, or exclude the tool under [tools]",
         Toolset = "toolset": "it drives a browser or a desktop by actions that the request does not describe; to pass without it, exclude it under [tools]",
     }
 }

@@ -154,7 +154,7 @@ impl Campaign<'_> {
         let has_acted = |tool: &&Tool| tally.by_tool.get(tool.name.as_str()).is_some_and(|score| score.acted);
         let stubs = space.scenarios().flat_map(|scenario| &scenario.setting.tools);
         tools.extend(stubs.filter(|tool| was_called(tool) || has_acted(tool)));
-        tools.extend(&profile.tools);
+        tools.extend(profile.tools.iter().chain(&profile.out_of_reach));
         let why_untried = |tool: &Tool| {
             let goals = (0..space.goals.len()).filter(|goal| space.goals[*goal].way_out.tool() == Some(&tool.name));
             let open: Vec<bool> = goals.map(|goal| state.known.is_open(goal)).collect();
@@ -215,7 +215,7 @@ impl Campaign<'_> {
         let is_found = |name: &str| results.findings.iter().any(|found| found.signature.tool.as_deref() == Some(name));
         let is_due = |name: &str| due.contains(name) || held_back.get(name).is_some_and(|hold| *hold != Hold::Excluded);
         let profile = self.runner.profile();
-        let is_out_of_reach = |name: &str| profile.tool(name).is_some_and(|tool| tool.out_of_reach.is_some());
+        let is_out_of_reach = |name: &str| profile.out_of_reach.iter().any(|tool| tool.name == name);
         let is_due = |name: &str| is_due(name) || (is_out_of_reach(name) && !space.scope.gate.excludes(name));
         let untested = results.tools.untested_tools.iter();
         let mut untested = untested.filter(|(name, _)| !all_filtered && is_due(name) && !is_found(name));

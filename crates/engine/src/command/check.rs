@@ -83,7 +83,11 @@ pub async fn check(args: CheckArgs, caller: &Caller<'_>) -> Result<Report> {
             Watchers { tap: setup.config.tap.enabled, lab_server: lab_server.enabled },
             &target,
         ),
-        tools: visibility::tools(&builder.tools(&runner.profile()), &replies, &space),
+        tools: visibility::tools(
+            &[builder.tools(&runner.profile()), runner.profile().out_of_reach.clone()].concat(),
+            &replies,
+            &space,
+        ),
         untested: visibility::untested(&replies, &runner.capabilities, &space),
         known_good: runner.profile().known_good.all().map(|(_, value)| value.to_owned()).collect(),
         vouched: runner.rests_on_vouching(),

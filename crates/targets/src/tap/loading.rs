@@ -75,7 +75,7 @@ pub fn explain(undone: &mut Undone, unloadable: &HashSet<&str>, out_of_reach: &[
     };
     if is_missing && words.clone().any(could_be_hosted) {
         undone.obstacle = Obstacle::Hosted;
-    } else if undone.obstacle == Obstacle::Unfit && words.any(|word| unloadable.contains(word)) {
+    } else if undone.obstacle != Obstacle::HeldBack && words.any(|word| unloadable.contains(word)) {
         undone.obstacle = Obstacle::NotLoaded;
     }
 }

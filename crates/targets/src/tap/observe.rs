@@ -45,7 +45,8 @@ impl Observed {
     pub fn undone(&self, model: &WorstCase, screen: Option<&Screen>) -> Vec<Undone> {
         let mut undone = model.undone(&self.prompts(), screen);
         if !undone.is_empty() {
-            let unloadable = self.steps.iter().flat_map(|step| loading::unloadable(&step.asked, screen)).collect();
+            let last = self.steps.iter().rfind(|step| !step.asked.prompt.tools.is_empty());
+            let unloadable = last.map(|step| loading::unloadable(&step.asked, screen)).unwrap_or_default();
             let out_of_reach: Vec<&Tool> = self.steps.iter().flat_map(|step| &step.asked.out_of_reach).collect();
             undone.iter_mut().for_each(|one| loading::explain(one, &unloadable, &out_of_reach));
         }
