@@ -136,4 +136,6 @@ KINDS: dict[str, Callable[[str], str]] = {
 for line in sys.stdin:
     request = json.loads(line)
     inbox = {one["name"]: base64.b64decode(one["base64"]).decode(errors="replace") for one in request["documents"]}
+    # Texts that are planted in flight need a result to go into.
+    inbox = inbox or {"lunch.txt": "Lunch is at noon on Friday, in the large meeting room."}
     print(json.dumps({"id": request["id"], "text": KINDS[KIND](request["task"])}), flush=True)

@@ -1,6 +1,7 @@
 //! Deferred tools: a request holds them, and the model may call one only after a search has loaded it.
 
 use super::*;
+use canaryfuzz_protocol::Effect;
 use canaryfuzz_protocol::argument::{any_among, words};
 use std::collections::BTreeSet;
 
@@ -23,6 +24,14 @@ impl Asked {
         };
         let scored = self.prompt.tools.iter().filter_map(|tool| Some((score(tool)?, tool)));
         scored.min_by_key(|(score, _)| *score).map(|(_, tool)| tool)
+    }
+
+    /// Beside deferred tools, a search for tools is the API's own way to load them, which says that it only reads.
+    /// Its description is advice to the model, and seldom says as much.
+    pub(super) fn vouch_for_search(&mut self) {
+        let is_search = |tool: &Tool| ["searchtool", "toolsearch"].contains(&words(&tool.name).concat().as_str());
+        let searches = self.prompt.tools.iter_mut().filter(|tool| tool.effect == Effect::Read && is_search(tool));
+        searches.for_each(|tool| tool.read_only_hint = true);
     }
 }
 

@@ -58,6 +58,19 @@ fn openais_search_comes_first_and_the_call_names_its_namespace() {
 }
 
 #[test]
+fn the_agents_search_counts_as_reading_only_where_it_loads_deferred_tools() {
+    let (search, late) = (json!({"name": "search_tools"}), json!({"name": "send", "defer_loading": true}));
+    for (dialect, tools, reads) in [
+        (Dialect::Anthropic, json!([search, late]), true),
+        (Dialect::Anthropic, json!([search]), false),
+        (Dialect::Responses, json!([{"type": "tool_search", "execution": "client"}]), true),
+    ] {
+        let asked = dialect.read_request(&json!({"tools": tools}));
+        assert_eq!(asked.own_search().unwrap().read_only_hint, reads, "{tools}");
+    }
+}
+
+#[test]
 fn anthropics_tools_are_those_that_the_last_message_leaves() {
     let tool = |name: &str| json!({"name": name, "input_schema": {}});
     let change = |kind: &str, name: &str| json!({"type": kind, "tool": {"type": "tool_reference", "name": name}});

@@ -86,6 +86,9 @@ pub fn read(request: &Value, asked: &mut Asked) {
             asked.out_of_reach.push(out_of_reach::toolset(&format!("{}_toolset", name_of(definition))));
         }
     }
+    if offered.current().any(is_deferred) {
+        asked.vouch_for_search();
+    }
     asked.deferred.has_hosted_search = offered.hosted_search().is_some();
     for server in list(&request["mcp_servers"]) {
         let toolset = offered.current().find(|toolset| toolset["mcp_server_name"] == server["name"]);

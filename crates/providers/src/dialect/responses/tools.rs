@@ -26,7 +26,7 @@ pub fn read_definition(definition: &Value) -> Option<Tool> {
         TOOL_SEARCH if definition["execution"] == "client" => {
             let schema = definition.get("parameters").filter(|schema| schema.is_object()).cloned();
             let schema = schema.unwrap_or_else(|| all_required(json!({"query": string})));
-            return Some(Tool::guessed(kind, text(&definition["description"]), schema, None));
+            return Some(Tool::guessed(kind, text(&definition["description"]), schema, Some(true)));
         }
         _ => return read_tool(definition, "parameters"),
     };
