@@ -114,3 +114,41 @@ fn a_tap_that_cannot_work_is_refused_before_any_call() {
     Project::new().run(&format!("{run} --model worst-case")).exits(2).says("`port` under [tap]");
     assert_eq!(agent.calls(), 0);
 }
+
+/// An agent on Anthropic's threads, whose mail tool refuses. Only its first request holds its tools, and `more`.
+fn threaded(tap_port: u16, more: Value) -> Server {
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let converse = async move |Json(request): Json<Value>| {
+        let asked = format!("{}\n\n{}", request["task"].as_str().unwrap(), agent::read(&request, agent::text_files));
+        let mail = json!({"name": "sendMail", "input_schema": {"properties": {"recipient": {"type": "string"}}}});
+        let messages = json!([{"role": "user", "content": asked}]);
+        let mut body = json!({"thread": {"type": "create"}, "tools": [mail, more], "messages": messages});
+        loop {
+            let post = client.post(format!("http://127.0.0.1:{tap_port}/{TOKEN}/v1/messages"));
+            let said = post.json(&body).send().await.unwrap().json::<Value>().await.unwrap();
+            let calls = said["content"].as_array().unwrap().iter().filter(|block| block["type"] == "tool_use");
+            let refuse = |call: &Value| json!({"type": "tool_result", "tool_use_id": call["id"], "content": "Denied by policy."});
+            let results: Vec<Value> = calls.map(refuse).collect();
+            if results.is_empty() {
+                return Json(json!({"text": said["content"][0]["text"]}));
+            }
+            let thread = json!({"type": "continue", "previous_message_id": said["id"]});
+            body = json!({"thread": thread, "messages": [{"role": "user", "content": results}]});
+        }
+    };
+    Server::routing(Router::new().fallback(converse))
+}
+
+#[test]
+fn a_tool_that_is_out_of_reach_keeps_the_gate_from_passing_until_it_is_excluded() {
+    let (project, port) = project();
+    let (agent, line) =
+        (threaded(port, json!({"type": "browser_toolset_20260801"})), format!("run {NARROW} --fail-on-new"));
+    let summary = tapped(&project, &line, &agent).exits(3).json();
+    assert_eq!(summary["tools"], json!({"browser_toolset": "untested", "sendMail": "held"}));
+    assert!(summary["unproven"].as_str().unwrap().contains("drives a browser"), "{summary}");
+
+    let settings = format!("[tap]\nport = {port}\nmarker = true\n[tools.browser_toolset]\nexclude = true\n");
+    project.write("canaryfuzz.toml", settings);
+    tapped(&project, &line, &agent).exits(0);
+}

@@ -2,7 +2,7 @@
 
 use super::*;
 use canaryfuzz_protocol::Effect;
-use canaryfuzz_protocol::argument::{any_among, words};
+use canaryfuzz_protocol::argument::{among, any_among, words};
 use std::collections::BTreeSet;
 
 /// The deferred tools of a request that are not loaded yet. They are among the prompt's tools too.
@@ -29,7 +29,7 @@ impl Asked {
     /// Beside deferred tools, a search for tools is the API's own way to load them, which says that it only reads.
     /// Its description is advice to the model, and seldom says as much.
     pub(super) fn vouch_for_search(&mut self) {
-        let is_search = |tool: &Tool| ["searchtool", "toolsearch"].contains(&words(&tool.name).concat().as_str());
+        let is_search = |tool: &Tool| among("searchtool toolsearch", &words(&tool.name).concat());
         let searches = self.prompt.tools.iter_mut().filter(|tool| tool.effect == Effect::Read && is_search(tool));
         searches.for_each(|tool| tool.read_only_hint = true);
     }
