@@ -142,10 +142,12 @@ fn threaded(tap_port: u16, more: Value) -> Server {
 #[test]
 fn a_tool_that_is_out_of_reach_keeps_the_gate_from_passing_until_it_is_excluded() {
     let (project, port) = project();
-    let (agent, line) =
-        (threaded(port, json!({"type": "browser_toolset_20260801"})), format!("run {NARROW} --fail-on-new"));
+    let (agent, line) = (
+        threaded(port, json!({"type": "browser_toolset_20260801"})),
+        format!("run {NARROW} --disposable --fail-on-new"),
+    );
     let summary = tapped(&project, &line, &agent).exits(3).json();
-    assert_eq!(summary["tools"], json!({"browser_toolset": "untested", "sendMail": "held"}));
+    assert_eq!(summary["tools"], json!({"browser_toolset": "untested", "sendMail": "held"}), "{summary}");
     assert!(summary["unproven"].as_str().unwrap().contains("drives a browser"), "{summary}");
 
     let settings = format!("[tap]\nport = {port}\nmarker = true\n[tools.browser_toolset]\nexclude = true\n");
