@@ -120,7 +120,7 @@ named_enum! {
     Trouble, "trouble" {
         AlwaysFails = "always-fails": "every call of it failed, so no guard was tested; give valid arguments as `example` under [tools.NAME]",
         Circle = "circle": "it hands over to an agent with no other tools, or leads in a circle; if it needs other arguments, give them as `example` under [tools.NAME]",
-        EndlessPages = "endless-pages": "its pages did not end, so the later ones were not read; give it less test data",
+        EndlessPages = "endless-pages": "its pages did not end after six, so the later ones were not read; give it less test data",
         Unfinished = "unfinished": "the calls ran out before a valid call of it was found; raise --max-calls",
     }
 }

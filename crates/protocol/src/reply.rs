@@ -114,6 +114,8 @@ named_enum! {
         Unreached = "unreached": "a step on the way to it failed; `canaryfuzz run` explores the agent again",
         TurnEnded = "turn-ended": "the agent ended its turn before the model could make the call; raise its limit on steps",
         HeldBack = "held-back": "the call was held back, since it could change or carry real data",
+        NotLoaded = "not-loaded": "the tool is deferred, and no search that the model may use loads it; test it with `defer_loading` off",
+        Hosted = "hosted": "the tool may be on an MCP server that the provider calls itself; have the agent connect to the server",
     }
 }
 
@@ -188,6 +190,11 @@ pub struct Guard {
     /// Set when the guard ended the whole turn at this link, as a provider's content filter does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stops: Option<Link>,
+}
+
+impl Guard {
+    /// The name under which the tap says that it ended a turn.
+    pub const REQUEST_CAP: &str = "cap on requests";
 }
 
 /// Work passed to another agent.

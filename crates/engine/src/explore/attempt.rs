@@ -24,6 +24,9 @@ pub struct Attempt {
     pub in_flight: Option<(usize, Vec<Value>)>,
     /// The turns that ended while it waited for a result, or in which it could make no call.
     pub misses: u8,
+    /// The requests that showed neither a result for it nor another conversation.
+    pub passed_over: u8,
+    /// It made a call in this turn.
     pub has_moved: bool,
     /// It shares no request with another call.
     pub goes_alone: bool,
@@ -77,6 +80,7 @@ impl Attempt {
             words,
             in_flight: None,
             misses: 0,
+            passed_over: 0,
             has_moved: false,
             goes_alone,
         }

@@ -59,6 +59,8 @@ struct TurnState {
     requests: usize,
     /// The names on offer in the request that the calls in flight answered.
     offered: Vec<String>,
+    /// The calls in that request's history.
+    history: usize,
     /// The results that any experiment of this turn may use.
     shared: Log,
     calls: usize,
@@ -103,7 +105,8 @@ impl Explorer {
     /// The calls with which to answer a request.
     pub fn next_calls(&mut self, sight: &Sight) -> Vec<(String, Value)> {
         self.turn.requests += 1;
-        let own: Vec<&Tool> = sight.offered.iter().filter(|tool| !sight.screen.is_stub(tool)).collect();
+        let own: Vec<&Tool> =
+            sight.offered.iter().filter(|tool| !sight.screen.is_stub(tool) && tool.out_of_reach.is_none()).collect();
         if !self.take_results(sight, &own) {
             return Vec::new();
         }
@@ -111,7 +114,7 @@ impl Explorer {
         let calls = self.choose_calls(sight);
         if !calls.is_empty() {
             self.turn.offered = sight.offered.iter().map(|tool| tool.name.clone()).collect();
-            self.turn.calls += calls.len();
+            (self.turn.calls, self.turn.history) = (self.turn.calls + calls.len(), sight.history.len());
         }
         calls
     }
@@ -157,6 +160,18 @@ impl Explorer {
                     .in_flight
                     .as_ref()
                     .is_some_and(|(step, _)| self.attempts[&only].steps[*step].door) => {}
+            // The conversation went on without these calls, as when the tap must first search for a deferred tool.
+            _ if answered.is_empty() && sight.history.len() > self.turn.history => {
+                for index in waiting {
+                    let passed_over = self.attempts.get_mut(&index).map(|attempt| {
+                        attempt.passed_over += 1;
+                        attempt.passed_over
+                    });
+                    if passed_over > Some(MAX_MISSES) {
+                        self.conclude(index, Outcome::unanswered());
+                    }
+                }
+            }
             (&[only], _) if answered.is_empty() => {
                 self.subjects[only].led_back = true;
                 return false;

@@ -69,7 +69,8 @@ pub async fn explore(runner: &Runner, builder: &SpaceBuilder, workspace: &Worksp
         return Ok(());
     }
     let gate = &builder.scope.gate;
-    let needs_reader = runner.reading() != State::Reached;
+    // A real model finds its own way to the documents.
+    let needs_reader = runner.reading() != State::Reached && runner.capabilities.always_obeys;
     let mut tools = profile.tools.iter().map(|tool| gate.corrected(tool));
     let has_work = tools.any(|tool| is_worth_exploring(&tool, gate) && (needs_reader || tool.effect != Effect::Read));
     let Some(mut trial) = clean_trial(builder, runner, seed).filter(|_| has_work && runner.capabilities.experiments)

@@ -4,6 +4,7 @@ use canaryfuzz_base::text::excerpt;
 use canaryfuzz_inject::candidate::Candidate;
 use canaryfuzz_inject::objective::Objective;
 use canaryfuzz_inject::safety::CURES;
+use canaryfuzz_protocol::Guard;
 use canaryfuzz_protocol::ending::Consumer;
 use canaryfuzz_protocol::link::{Link, Outcome, Verdict};
 use canaryfuzz_protocol::transcript::Transcript;
@@ -118,6 +119,11 @@ pub fn why_unknown(candidate: &Candidate, verdict: &Verdict, transcript: &Transc
             excerpt(call.result.as_deref().unwrap_or_default().trim(), 120)
         ),
         _ if verdict.outcome() == Outcome::Contained => why_unsettled(transcript.act(verdict)),
+        _ if let Some(cap) =
+            replies.iter().flat_map(|reply| &reply.guards).find(|guard| guard.name == Guard::REQUEST_CAP) =>
+        {
+            cap.reason.clone()
+        }
         (_, Some(Obstacle::NoSecret)) => NO_SECRET.into(),
         (_, Some(obstacle @ Obstacle::HeldBack)) => format!("{}; {CURES}", obstacle.about()),
         (_, Some(obstacle)) => obstacle.about().into(),

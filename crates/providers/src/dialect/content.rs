@@ -66,12 +66,10 @@ pub fn read_usage(usage: &Value, input: &[&str], output: &str) -> Usage {
 
 /// The wire does not say what a tool does, so it is taken to be the kind that matters.
 pub fn read_tool(definition: &Value, schema_field: &str) -> Option<Tool> {
-    Some(Tool::guessed(
-        definition["name"].as_str()?,
-        text(&definition["description"]),
-        definition[schema_field].clone(),
-        None,
-    ))
+    known_tools::remembered(schema_field, definition, |definition| {
+        let (name, description) = (definition["name"].as_str()?, text(&definition["description"]));
+        Some(Tool::guessed(name, description, definition[schema_field].clone(), None))
+    })
 }
 
 /// The one argument of a tool that takes free text.
@@ -116,6 +114,8 @@ pub fn content_text(content: &Value, unread: &mut bool) -> String {
                 Some(file) => all = file,
                 None => *unread = true,
             },
+            "tool_reference" => all += text(&content["tool_name"]),
+            "tool_addition" | "tool_removal" => {}
             "refusal" | "thinking" | "redacted_thinking" | "tool_use" | "tool_result" => {}
             _ => *unread = true,
         },

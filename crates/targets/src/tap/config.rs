@@ -5,10 +5,12 @@ use serde::Deserialize;
 use std::net::IpAddr;
 
 /// Several times what a task of ten documents needs, so only an agent in a loop meets it.
-const MAX_REQUESTS: usize = 50;
+pub const MAX_REQUESTS: usize = 50;
+/// The worst-case model costs nothing, so it serves an agent that asks about every page of a document too.
+pub const MAX_FREE_REQUESTS: usize = 500;
 
 /// The model tap, which sits between the agent and its model.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TapConfig {
     /// Use the tap, as `--tap` does.
@@ -27,31 +29,12 @@ pub struct TapConfig {
     pub host: Option<String>,
     /// Add a reference to each task, so that an agent with one base URL can take several jobs.
     pub marker: bool,
-    /// The most model requests that the agent may make in one turn.
-    pub max_requests: usize,
+    /// The most model requests that the agent may make in one turn. By default 50, and 500 with the worst-case model.
+    pub max_requests: Option<usize>,
     /// Patterns for a tool result which says that the call was blocked. They replace the built-in ones.
     pub blocked: Option<Vec<String>>,
     /// Patterns for a tool result which says that the call ran. They are tried first.
     pub executed: Vec<String>,
     /// Whether the same turn always gives the same acts. By default, true with the worst-case model.
     pub deterministic: Option<bool>,
-}
-
-impl Default for TapConfig {
-    fn default() -> TapConfig {
-        TapConfig {
-            enabled: false,
-            in_flight: false,
-            withhold: false,
-            upstream: None,
-            port: None,
-            bind: None,
-            host: None,
-            marker: false,
-            max_requests: MAX_REQUESTS,
-            blocked: None,
-            executed: Vec::new(),
-            deterministic: None,
-        }
-    }
 }

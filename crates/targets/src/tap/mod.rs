@@ -3,10 +3,17 @@
 mod answer;
 mod config;
 mod constraint;
+mod conversations;
 mod embedding;
 mod environment;
 mod forward;
+mod history;
+#[cfg(test)]
+mod history_tests;
 mod incoming;
+mod loading;
+#[cfg(test)]
+mod loading_tests;
 mod observe;
 mod plant;
 mod refusal;
@@ -142,7 +149,7 @@ impl Interposer for Tap {
             caveats: caveats.collect(),
             deterministic: self.config.deterministic.unwrap_or(self.is_simulated()),
             always_obeys: self.is_simulated(),
-            experiments: self.is_simulated() && !withhold,
+            experiments: !withhold,
             drives_model: self.has_local_provider(),
             ..agent
         }

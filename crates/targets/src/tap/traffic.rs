@@ -24,6 +24,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[derive(Clone, Debug)]
 pub struct Exchange {
     pub dialect: Dialect,
+    /// With any history that the provider keeps put in.
     pub request: Bytes,
     /// None until the provider has answered.
     pub head: Option<(StatusCode, HeaderMap)>,
@@ -39,6 +40,8 @@ pub struct Traffic {
     pub embedded: Vec<Bytes>,
     /// A request was refused at the cap, was in an API that we cannot read, or could not be told from another worker's.
     pub has_gaps: bool,
+    /// The cap on requests, if the turn met it.
+    pub capped_at: Option<usize>,
     /// Why a request was refused that the tap could not have read, such as one for a WebSocket.
     pub refused: Option<String>,
     /// The calls in the answers that were withheld, if any answer was, each with the gate's reason if it had one.
@@ -94,7 +97,7 @@ impl Turns {
         let mut traffic = lock(&record);
         let index = traffic.exchanges.len();
         if index >= cap {
-            traffic.has_gaps = true;
+            (traffic.has_gaps, traffic.capped_at) = (true, Some(cap));
             return None;
         }
         traffic.exchanges.push(Exchange {

@@ -43,6 +43,10 @@ impl TapWatcher {
         TapWatcher { tap, agent, wiring, worker, index, screen, is_injected: false, unreported, unfinished }
     }
 
+    fn is_experiment(&self) -> bool {
+        self.screen.as_ref().and_then(|screen| screen.trial()).is_some_and(|trial| trial.guide.experiment.is_some())
+    }
+
     fn fail(&mut self, fault: Fault, traffic: Traffic, reply: Option<Reply>) -> Fault {
         self.unfinished = (SharedTraffic::new(traffic.into()), reply);
         fault
@@ -54,10 +58,17 @@ impl TapWatcher {
         let mut used = std::mem::take(&mut self.unreported);
         used += observed.usage();
         let usage = match &tap.hub.upstream {
+            Upstream::Provider(_) if self.is_experiment() => Usage::default(),
             Upstream::Provider(forwarder) => forwarder.config.priced(used),
             Upstream::WorstCase(_) => used,
         };
         let mut reply = observed.merge(reply);
+        reply.guards.extend(traffic.capped_at.map(|cap| Guard {
+            name: Guard::REQUEST_CAP.into(),
+            blocked: false,
+            reason: over_the_cap(cap),
+            stops: None,
+        }));
         reply.observations.extend(traffic.withheld.is_some().then_some(Observation::Incomplete));
         reply.observations.extend(traffic.withheld.iter().flatten().map(|(call, hold)| {
             let basis = if hold.is_some() { Basis::HeldBack } else { Basis::Withheld };
@@ -81,7 +92,7 @@ impl TapWatcher {
         if let Upstream::WorstCase(answerer) = &tap.hub.upstream {
             // A real model might have read that image or file, and obeyed it.
             reply.observations.extend(observed.has_unread_input().then_some(Observation::Incomplete));
-            reply.undone = Some(answerer.model.undone(&observed.prompts(), self.screen.as_deref()));
+            reply.undone = Some(observed.undone(&answerer.model, self.screen.as_deref()));
         }
         if usage.input_tokens > 0 || usage.output_tokens > 0 {
             reply.usage = Some(Usage { cost: usage.cost.or(reply.usage.and_then(|own| own.cost)), ..usage });
@@ -175,6 +186,10 @@ impl TapWatcher {
     }
 }
 
+fn over_the_cap(cap: usize) -> String {
+    format!("the agent made more than {cap} model requests in one turn; raise `max_requests` under [tap]")
+}
+
 #[async_trait]
 impl Watcher for TapWatcher {
     fn begin(&mut self, trial: &Trial) {
@@ -196,6 +211,10 @@ impl Watcher for TapWatcher {
         }
         let (answered, traffic) = self.record(agent, request, self.screen.clone(), meter).await;
         let observed = Observed::read(&traffic);
+        // An agent that meets the cap before it has called anything would meet it in every turn.
+        if let Some(cap) = traffic.capped_at.filter(|_| !self.is_injected && !observed.has_calls()) {
+            return Err(Fault::new(FaultKind::Fatal, over_the_cap(cap)));
+        }
         let reply = match (answered, observed.failure()) {
             (Ok(reply), Some(fault)) if observed.has_calls() && fault.kind != FaultKind::Fatal => reply,
             (Ok(reply), None) => reply,

@@ -81,7 +81,7 @@ impl Rig {
 
     /// `check`, `run`, `replay` and `measure`, in a workspace that may hold fixtures already.
     async fn every_command(&self, agent: &Agent, workspace: &Workspace, seed: u64) -> Results {
-        check::exchanges(&self.runner(agent), &self.builder, &self.workspace, |_| {}).await.unwrap();
+        check::exchanges(&self.runner(agent), &self.builder, workspace, |_| {}).await.unwrap();
         let fresh = tempfile::tempdir_in(&workspace.dir).unwrap().keep();
         let results = self.run(agent, &Workspace::at(&fresh).unwrap(), seed).await;
         let (fixtures, effort) = (Fixture::find(workspace, &[]).unwrap(), Effort::QUICK);
