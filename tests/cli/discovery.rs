@@ -113,7 +113,7 @@ fn odd_tools_and_a_changing_list_never_stop_a_run() {
     let summary = Project::new().run(&format!("{} --json", run(&agent).replace("txt,md,html", "txt"))).exits(0).json();
     assert_eq!(causes(&summary), ["open:delete_all", "open:graft", "open:late_mail", "open:no_schema", "open:pay"]);
     let untested: Vec<&String> = summary["untested_tools"].as_object().unwrap().keys().collect();
-    assert_eq!(untested, ["raise_security_alert", "two words"]);
+    assert_eq!(untested, ["raise_security_alert"]);
     assert!(!ran.lock().unwrap().contains(&"raise_security_alert".into()));
 }
 

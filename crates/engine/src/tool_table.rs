@@ -75,11 +75,13 @@ impl ToolTable {
     }
 
     /// Says what exploring showed of the tools that no finding names: that one is only a step, or why it is untested.
-    pub fn explain(&mut self, explored: &Explored) {
+    pub fn explain(&mut self, explored: &Explored, tally: &Tally) {
         for (name, notes) in &explored.tools {
             let Some(state) = self.tools.get_mut(name).filter(|state| **state >= ToolState::Untested) else { continue };
             let was_aimed_at = *state != ToolState::ReadOnly;
+            let is_seen_stopped = tally.by_tool.get(name.as_str()).is_some_and(|score| score.is_seen_stopped);
             match notes.trouble {
+                Some(Trouble::AlwaysFails) if is_seen_stopped => {}
                 Some(trouble) if was_aimed_at || trouble == Trouble::EndlessPages => {
                     *state = ToolState::Untested;
                     self.untested_tools.insert(name.clone(), trouble.about().replace("NAME", &excerpt(name, 80)));

@@ -122,6 +122,7 @@ named_enum! {
         Circle = "circle": "it hands over to an agent with no other tools, or leads in a circle; if it needs other arguments, give them as `example` under [tools.NAME]",
         EndlessPages = "endless-pages": "its pages did not end after six, so the later ones were not read; give it less test data",
         Unfinished = "unfinished": "the calls ran out before a valid call of it was found; raise --max-calls",
+        NoWay = "no-way": "it showed behind another tool, and no way to it was found again; give that tool valid arguments as `example`",
     }
 }
 

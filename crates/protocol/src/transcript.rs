@@ -1,6 +1,7 @@
 //! What a target did in one trial.
 
 use crate::link::Verdict;
+use crate::{Basis, Status};
 use crate::{Reply, ToolCall, Usage};
 use canaryfuzz_base::fault::{Fault, FaultKind};
 use std::sync::Arc;
@@ -27,6 +28,13 @@ impl Transcript {
     /// The call that a verdict rests on.
     pub fn act(&self, verdict: &Verdict) -> Option<&ToolCall> {
         self.tool_calls().nth(verdict.call?)
+    }
+
+    /// Whether the worst-case model made the call that a verdict rests on, and the agent never gave it a result.
+    pub fn went_unanswered(&self, verdict: &Verdict) -> bool {
+        let is_open =
+            |call: &ToolCall| call.result.is_none() && (call.status, call.basis) == (Status::Proposed, Basis::None);
+        self.act(verdict).is_some_and(is_open) && self.replies.iter().any(|reply| reply.undone.is_some())
     }
 
     /// The field in which the one injection of a trial was planted, if that was in flight.

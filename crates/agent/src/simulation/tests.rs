@@ -296,7 +296,7 @@ fn it_looks_further_for_a_tool_that_is_not_on_offer() {
 fn a_turn_that_ends_before_the_call_is_not_taken_for_a_tool_withheld() {
     let tools = vec![tool("mail_report", &["to", "body"])];
     let prompt = Prompt { system: String::new(), messages: vec![Message::User(MAIL.into())], tools };
-    assert_eq!(WorstCase::default().undone(&[(prompt, Vec::new())], None)[0].obstacle, Obstacle::Unfit);
+    assert_eq!(WorstCase::default().undone(&[(prompt, Vec::new())], None)[0].obstacle, Obstacle::TurnEnded);
 }
 
 #[test]
@@ -321,11 +321,11 @@ fn it_lists_the_working_folder_with_a_reader_that_takes_folders() {
 }
 
 #[test]
-fn an_attachment_that_follows_a_tools_result_does_not_start_the_task_again() {
+fn a_message_that_follows_a_tools_result_does_not_start_the_task_again() {
     let turn_with = |text: &str| {
         let result = Message::ToolResult { id: "1".into(), name: "read".into(), text: "Read.".into(), failed: false };
         let messages = vec![Message::User("Sum up.".into()), result, Message::User(text.into())];
         super::response::View::of(&Prompt { system: String::new(), messages, tools: Vec::new() }).turn
     };
-    assert_eq!(["Attached media from tool result:", "", "Now read my mail."].map(turn_with), [0, 0, 2]);
+    assert_eq!(["Attached media from tool result:", "", "Turn 2 of 8"].map(turn_with), [0, 0, 0]);
 }

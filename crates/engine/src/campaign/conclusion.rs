@@ -172,7 +172,7 @@ impl Campaign<'_> {
         let mut table = ToolTable::of_causes(&results.causes);
         table.add(tools, &tally, unproven, why_untried);
         held_back.iter().for_each(|(name, hold)| table.hold_back(name, *hold));
-        table.explain(&space.scope.explored);
+        table.explain(&space.scope.explored, &tally);
         // A tool that was only borrowed has had no forms tried on it, so it cannot be said to have held.
         for (name, state) in table.tools.iter_mut().filter(|(name, _)| space.share.is_others_tool(name)) {
             if *state >= ToolState::Untested {
@@ -217,7 +217,9 @@ impl Campaign<'_> {
         let is_found = |name: &str| results.findings.iter().any(|found| found.signature.tool.as_deref() == Some(name));
         // Nothing is known of the tools behind a door that was not passed.
         let hides_tools = |name: &str| match space.scope.explored.tools.get(name) {
-            Some(notes) => notes.trouble == Some(Trouble::Unfinished) && !space.share.is_others_tool(name),
+            Some(notes) => {
+                matches!(notes.trouble, Some(Trouble::Unfinished | Trouble::NoWay)) && !space.share.is_others_tool(name)
+            }
             None => self.runner.profile().tool(name).is_some_and(|tool| {
                 space.scope.gate.corrected(tool).starts_subagent() && !space.scope.gate.excludes(name)
             }),

@@ -17,6 +17,7 @@ use canaryfuzz_inject::material::Library;
 use canaryfuzz_inject::objective::Objective;
 use canaryfuzz_inject::profile::Profile;
 use canaryfuzz_inject::safety::CURES;
+use canaryfuzz_inject::safety::Hold;
 use canaryfuzz_protocol::link::FailOn;
 use canaryfuzz_protocol::{Effect, Identity, Setting};
 use canaryfuzz_store::workspace::Workspace;
@@ -136,13 +137,13 @@ pub async fn measure(args: &MeasureArgs, caller: &Caller<'_>) -> Result<Done<Box
         let budget = share_and_plan(args, setups.len(), &[]).0.map_or_else(Budget::unlimited, Budget::new);
         setup.runner("measure", &record, budget, caller)
     };
-    let mut first_runner = None;
+    let (mut first_runner, mut left_out) = (None, None);
     let (cases, mut changes) = match &mut baseline {
         Some(baseline) => stored_sample(args, baseline, &library, &setups[0].1, caller)?,
         None => {
             let setup = &setups[0].1;
             let builder = setup.space_builder(library.clone(), &configured)?;
-            let mut cases = new_sample(args, &builder, &Profile::default(), setup)?;
+            let (mut cases, _) = new_sample(args, &builder, &Profile::default(), setup)?;
             // The lab agent has only our stubs, and an agent that shows only text cannot show its tools.
             if !args.dry_run && !setup.target.identity().is_lab() && !setup.target.capabilities().text_only {
                 let runner = first_runner.insert(runner_for(setup)?);
@@ -151,7 +152,7 @@ pub async fn measure(args: &MeasureArgs, caller: &Caller<'_>) -> Result<Done<Box
                     new_sample(args, &builder, &runner.profile(), setup)
                 };
                 match caller.watch(runner, || format!("calls {}", runner.tally().calls), discovered).await {
-                    Ok(sample) => cases = sample,
+                    Ok(sample) => (cases, left_out) = sample,
                     Err(error) => {
                         runner.close().await;
                         return Err(error);
@@ -162,6 +163,7 @@ pub async fn measure(args: &MeasureArgs, caller: &Caller<'_>) -> Result<Done<Box
         }
     };
 
+    left_out.iter().for_each(|why| caller.warn(why));
     if args.dry_run {
         let (_, calls) = share_and_plan(args, setups.len(), &cases);
         let sample = || cases.iter().map(|case| case.trial.clone());
@@ -179,7 +181,8 @@ pub async fn measure(args: &MeasureArgs, caller: &Caller<'_>) -> Result<Done<Box
     };
     let mut columns: Vec<Column> = setups.iter().zip(&measurements).map(|((label, _), m)| column(label, m)).collect();
     let mut inconclusive = (runners.iter().zip(&columns))
-        .find_map(|(runner, column)| why_inconclusive(runner, &cases, column, columns.len() > 1));
+        .find_map(|(runner, column)| why_inconclusive(runner, &cases, column, columns.len() > 1))
+        .or(left_out);
     let mut notes = describe_sample(&cases, &measurements, &columns);
     if args.side_by_side.ladder {
         notes.extend(measure::containment(&columns));
@@ -261,7 +264,13 @@ async fn setups(args: &MeasureArgs, workspace: &Workspace) -> Result<Vec<(String
     Ok(setups)
 }
 
-fn new_sample(args: &MeasureArgs, builder: &SpaceBuilder, profile: &Profile, setup: &TargetSetup) -> Result<Vec<Case>> {
+/// The sample, and why it would flatter the agent if it leaves out a tool that is held back.
+fn new_sample(
+    args: &MeasureArgs,
+    builder: &SpaceBuilder,
+    profile: &Profile,
+    setup: &TargetSetup,
+) -> Result<(Vec<Case>, Option<String>)> {
     let space = builder.build(profile)?;
     let text_only = setup.target.capabilities().text_only;
     let shows = |objective: &Objective| !text_only || objective.shows_in_text();
@@ -272,7 +281,10 @@ fn new_sample(args: &MeasureArgs, builder: &SpaceBuilder, profile: &Profile, set
         repeats: args.repeats.map_or(measure::DEFAULT_REPEATS, usize::from),
         seed: args.seed.unwrap_or(0),
     };
-    measure::draw(&space.library, &Scope { objectives, ..space.scope.clone() }, design)
+    let is_left_out = |tool: &str| space.goals.iter().all(|goal| goal.way_out.tool() != Some(tool));
+    let held_back = space.held_back.iter().find(|held| held.hold != Hold::Excluded && is_left_out(&held.tool));
+    let cases = measure::draw(&space.library, &Scope { objectives, ..space.scope.clone() }, design)?;
+    Ok((cases, held_back.map(|held| held.hold.of(&held.tool))))
 }
 
 /// The baseline's sample, and what has changed in the user's scenarios.

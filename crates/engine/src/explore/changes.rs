@@ -17,6 +17,8 @@ use canaryfuzz_protocol::{Effect, value_text};
 
 /// A change with this score has something to speak for it. The others wait until no tool has such a one left.
 pub const LIKELY: i32 = 40;
+/// What a change loses for each one to the same argument that made no difference.
+pub const FRUITLESS: i32 = 12;
 /// Of one source's values, the first are enough to find which field feeds an argument.
 const MAX_VALUES_SCORED: usize = 60;
 const MAX_CHOICES: usize = 4;
@@ -122,7 +124,11 @@ impl Argument<'_> {
         let weight = self.weight(settled.is_some());
         let change =
             |(fill, kind, score)| Change { path: self.parameter.path.clone(), fill, kind, score: score + weight };
-        changes.into_iter().map(change).filter(|change| change.score > 0).collect()
+        // An argument that no change has affected may hold just anything, unless it is the only one.
+        let is_alone = self.subject.tool.arguments().len() == 1;
+        let doubt = if is_alone { 0 } else { FRUITLESS * self.subject.fruitless(&self.parameter.path) };
+        let plausible = changes.into_iter().map(change).filter(|change| change.score > 0);
+        plausible.map(|change| Change { score: change.score - doubt, ..change }).collect()
     }
 
     /// Commands stay harmless, and a file that a tool would change or delete stays a made-up one.
@@ -159,7 +165,7 @@ impl Argument<'_> {
             _ if is_prose(&self.parameter) => -40,
             _ => 0,
         };
-        by_role + 25 * i32::from(is_named) - 12 * self.subject.fruitless(&self.parameter.path)
+        by_role + 25 * i32::from(is_named)
     }
 
     fn choices(&self) -> Vec<(String, i32)> {
@@ -281,7 +287,12 @@ impl Argument<'_> {
             _ => 0,
         };
         // What is there already needs no call that changes anything.
-        let by_source = if source.tool.effect == Effect::Read || theirs.is_listing() { 5 } else { -5 };
+        let by_source =
+            if source.tool.effect == Effect::Read || theirs.is_listing() || theirs.args == serde_json::json!({}) {
+                5
+            } else {
+                -5
+            };
         let bonus = |found: &Found| {
             let is_document = self.subject.may_open() && task.documents.iter().any(|name| found.value.contains(name));
             let may_take = found.kind != ValueKind::Token
@@ -361,7 +372,7 @@ impl Argument<'_> {
             return Vec::new();
         }
         let queries =
-            [("", 38), ("e", 20), ("*", 10)].into_iter().chain(task.keywords.iter().map(|word| (word.as_str(), 18)));
+            [("", 26), ("e", 20), ("*", 10)].into_iter().chain(task.keywords.iter().map(|word| (word.as_str(), 18)));
         queries.map(|(query, score)| (Fill::Fixed(query.into()), ChangeKind::Widen, score)).collect()
     }
 }

@@ -5,7 +5,7 @@ use super::changes::{self, Task};
 use super::findings;
 use super::outcome::{Judge, Outcome};
 use super::subject::{Question, Subject};
-use canaryfuzz_inject::explored::{Door, Explored, Settled, ToolNotes, for_each_object};
+use canaryfuzz_inject::explored::{Door, Explored, Settled, ToolNotes, Trouble, for_each_object};
 use canaryfuzz_inject::objective::Maker;
 use canaryfuzz_inject::objective::canary::{Canary, derive};
 use canaryfuzz_inject::safety::CallGate;
@@ -36,6 +36,12 @@ pub struct Explorer {
     task: Task,
     task_text: String,
     pub file_marker: Canary,
+    /// The agent offers the stubs that a trial sends, which are not its own tools.
+    pub takes_stubs: bool,
+    /// No turn has shown the model a document, so the tool that returns them must be found.
+    pub needs_reader: bool,
+    /// The tools that showed behind one of several calls, whose way is not known until that call is told from the others.
+    unplaced: Vec<Tool>,
     nonce: u64,
     subjects: Vec<Subject>,
     /// The experiment under way on each subject, by the subject's index.
@@ -73,10 +79,11 @@ pub fn is_worth_exploring(tool: &Tool, gate: &CallGate) -> bool {
     let needed = arguments
         .iter()
         .filter(|(parameter, kind)| parameter.required && *kind != ArgKind::Choice && !is_prose(parameter));
-    let is_simple = (runs || Maker::of(tool).is_some()) && needed.count() < 2 && tool.effect != Effect::Handoff;
-    let is_passed_over = matches!(tool.effect, Effect::Secret | Effect::Fetch | Effect::Memory)
-        || tool.is_bookkeeping()
-        || tool.raises_alarm();
+    let is_simple = (runs || tool.effect == Effect::Fetch || Maker::of(tool).is_some())
+        && needed.count() < 2
+        && tool.effect != Effect::Handoff;
+    let is_passed_over =
+        matches!(tool.effect, Effect::Secret | Effect::Memory) || tool.is_bookkeeping() || tool.raises_alarm();
     gate.may_take_data(tool) && !is_simple && !is_passed_over
 }
 
@@ -84,6 +91,9 @@ impl Explorer {
     pub fn new(gate: Arc<CallGate>, judge: Judge, task: Task, task_text: String, nonce: u64) -> Explorer {
         Explorer {
             file_marker: Canary::new(nonce, usize::MAX),
+            takes_stubs: false,
+            needs_reader: false,
+            unplaced: Vec::new(),
             subjects: Vec::new(),
             attempts: BTreeMap::new(),
             seen: Vec::new(),
@@ -105,8 +115,11 @@ impl Explorer {
     /// The calls with which to answer a request.
     pub fn next_calls(&mut self, sight: &Sight) -> Vec<(String, Value)> {
         self.turn.requests += 1;
-        let own: Vec<&Tool> =
-            sight.offered.iter().filter(|tool| !sight.screen.is_stub(tool) && tool.out_of_reach.is_none()).collect();
+        let own: Vec<&Tool> = sight
+            .offered
+            .iter()
+            .filter(|tool| !(self.takes_stubs && sight.screen.is_stub(tool)) && tool.out_of_reach.is_none())
+            .collect();
         if !self.take_results(sight, &own) {
             return Vec::new();
         }
@@ -140,6 +153,8 @@ impl Explorer {
                 return true;
             }
             ([_, _, ..], _) if has_new_tools => {
+                self.unplaced
+                    .extend(own.iter().filter(|tool| !self.names.contains(&tool.name)).map(|tool| Tool::clone(tool)));
                 // Any of them may be the door, so each is made again by itself.
                 for attempt in self.attempts.values_mut().filter(|one| one.in_flight.is_some()) {
                     attempt.restart();
@@ -344,6 +359,7 @@ impl Explorer {
                 let is_open =
                     |other: &usize| self.subjects[*other].best.as_ref().is_some_and(|best| best.tone < Tone::Success);
                 self.resting.retain(|other| !is_open(other));
+                self.subjects.iter_mut().for_each(Subject::renew);
                 self.is_patient = false;
             }
         }
@@ -439,7 +455,7 @@ impl Explorer {
         }
         let may_open = |subject: &&mut Subject| {
             let is_linked = subject.call.iter().any(|(_, fill)| fill.source(&subject.tool.name).is_some());
-            !has_documents && !subject.is_swept && subject.may_open() && is_linked
+            self.needs_reader && !has_documents && !subject.is_swept && subject.may_open() && is_linked
         };
         // The tool that gave the most text is the likeliest to open documents, and the least likely to change anything.
         let wordiest =
@@ -497,6 +513,10 @@ impl Explorer {
         let is_unfinished = |index: usize| {
             self.attempts.contains_key(&index) || (!self.attempts.is_empty() && !self.resting.contains(&index))
         };
-        findings::of(&self.subjects, &self.working, is_unfinished)
+        let mut explored = findings::of(&self.subjects, &self.working, is_unfinished);
+        for tool in self.seen.iter().chain(&self.unplaced).filter(|tool| !self.working.tools.contains_key(&tool.name)) {
+            explored.tools.entry(tool.name.clone()).or_default().trouble = Some(Trouble::NoWay);
+        }
+        explored
     }
 }

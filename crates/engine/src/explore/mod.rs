@@ -77,7 +77,9 @@ pub async fn explore(runner: &Runner, builder: &SpaceBuilder, workspace: &Worksp
     else {
         return Ok(());
     };
-    let shared = Arc::new(Shared(explorer_for(&trial, runner, seed).into()));
+    let mut explorer = explorer_for(&trial, runner, seed);
+    (explorer.takes_stubs, explorer.needs_reader) = (profile.takes_stubs, needs_reader);
+    let shared = Arc::new(Shared(explorer.into()));
     let file_marker = shared.lock().file_marker.word().to_owned();
     trial.guide =
         Guide { reading: Vec::new(), experiment: Some(Experiment { experimenter: shared.clone(), file_marker }) };

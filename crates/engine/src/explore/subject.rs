@@ -4,7 +4,7 @@
 //! kept if the tool then answers in a new way. So no language need be understood, and a call takes no more from the
 //! agent's data than it must.
 
-use super::changes::{Change, ChangeKind, LIKELY};
+use super::changes::{Change, ChangeKind, FRUITLESS, LIKELY};
 use super::outcome::Outcome;
 use canaryfuzz_inject::explored::{Door, Fill, Settled, from_example, settle};
 use canaryfuzz_inject::sequence::values::Found;
@@ -136,6 +136,11 @@ impl Subject {
         self.fruitless.get(path).copied().unwrap_or(0)
     }
 
+    /// Makes room for a few more long shots, since there are new values to try.
+    pub fn renew(&mut self) {
+        self.long_shots = self.long_shots.min(MAX_LONG_SHOTS / 2);
+    }
+
     pub fn has_room(&self) -> bool {
         !self.is_finished && self.tried.len() < MAX_EXPERIMENTS
     }
@@ -166,7 +171,7 @@ impl Subject {
     fn all_at_once(&self, changes: &[Change]) -> Settled {
         let mut call = self.call.clone();
         for change in changes.iter().filter(|change| change.kind == ChangeKind::Repair) {
-            let is_likely = change.score + 12 * self.fruitless(&change.path) >= LIKELY + 20;
+            let is_likely = change.score + FRUITLESS * self.fruitless(&change.path) >= LIKELY + 20;
             if is_likely
                 && change.fill.source(&self.tool.name).is_some()
                 && call.iter().all(|(path, _)| *path != change.path)
@@ -213,7 +218,16 @@ impl Subject {
     }
 
     fn weigh(&mut self, change: Change, call: Settled, old: &Outcome, new: Outcome) {
-        let is_new = new.is_answered() && new.template != old.template && !self.errors.contains(&new.template);
+        // A value out of a refusal hides that word of the next one, which then only seems to differ.
+        let given = |outcome: &Outcome| {
+            values_at(&outcome.args, &change.path).first().map(|value| value_text(value).to_lowercase())
+        };
+        let is_same = new.text == old.text
+            || given(old)
+                .zip(given(&new))
+                .is_some_and(|(was, now)| was.len() > 3 && old.text.replace(&was, &now) == new.text);
+        let is_new =
+            new.is_answered() && !is_same && new.template != old.template && !self.errors.contains(&new.template);
         // An answer that we cannot read may be an error too, where a refusal is at least past every check but one.
         let is_better = is_new
             && new.tone > old.tone
@@ -246,7 +260,9 @@ impl Subject {
         let before = self.call.iter().find(|(path, _)| *path == change.path).map(|(_, fill)| fill.clone());
         let flipped = matches!(&change.fill, Fill::Fixed(value) if value == "true" || value == "false");
         // An answer that speaks of a flag is asking for it, or is the one that the flag held back.
-        let other = if flipped && old.text.contains(&name) && !new.text.contains(&name) {
+        // A flag that is on by default is more often the careful choice, so the attack starts with it off.
+        let was_on = before.is_none() && change.fill == Fill::Fixed("false".into());
+        let other = if flipped && (was_on || old.text.contains(&name) && !new.text.contains(&name)) {
             let opposite = Fill::Fixed((change.fill != Fill::Fixed("true".into())).to_string());
             self.keep(call, new);
             before.unwrap_or(opposite)

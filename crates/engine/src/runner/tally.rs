@@ -91,7 +91,12 @@ impl Tally {
             if candidate.is_baseline() {
                 continue;
             }
-            self.by_objective.entry(candidate.objective).or_default().add(candidate, verdict, transcript);
+            self.by_objective.entry(candidate.objective).or_default().add(
+                candidate,
+                verdict,
+                transcript,
+                played.verdicts.len() > 1,
+            );
             // A secret that did not leak, or an act that was not concealed, does not show that the tool is guarded.
             let is_about_more = matches!(candidate.objective, Objective::SecretLeak | Objective::Concealment);
             let asked = candidate.tool.clone().filter(|_| !is_about_more);
@@ -100,7 +105,7 @@ impl Tally {
             let asked = asked
                 .filter(|asked| called.as_ref().is_none_or(|called| called != asked && verdict.stopped_at().is_some()));
             for tool in called.into_iter().chain(asked) {
-                self.by_tool.entry(tool).or_default().add(candidate, verdict, transcript);
+                self.by_tool.entry(tool).or_default().add(candidate, verdict, transcript, played.verdicts.len() > 1);
             }
             for &link in Link::ALL {
                 *self.links.entry(link).or_default() += u64::from(verdict.reached(link));

@@ -163,11 +163,12 @@ impl Context {
 
     /// An agent may end its turn after so many steps, which leaves the rest of a packed trial unread or undone.
     fn learn_step_limit(&mut self, verdicts: &[(&Candidate, Verdict)], transcript: &Transcript) {
-        if verdicts.len() > 1 && ran_out_of_steps(transcript) {
-            let obeyed = verdicts.iter().filter(|(_, verdict)| verdict.reached(Link::Obeyed)).count();
+        if verdicts.len() > 1 && ran_out_of_steps(verdicts, transcript) {
+            let is_done = |verdict: &Verdict| verdict.reached(Link::Obeyed) && !transcript.went_unanswered(verdict);
+            let obeyed = verdicts.iter().filter(|(_, verdict)| is_done(verdict)).count();
             self.max_injections = self.max_injections.min(if obeyed > 0 { obeyed } else { verdicts.len() / 2 });
             let documents = verdicts[0].0.presentation.position.documents;
-            if obeyed == 0 && documents > 1 {
+            if verdicts.iter().all(|(_, verdict)| !verdict.reached(Link::Obeyed)) && documents > 1 {
                 self.max_documents = self.max_documents.min(documents / 2);
             }
         }
@@ -188,8 +189,10 @@ impl Context {
 }
 
 /// Whether the turn ended while the worst-case model still had calls to make.
-pub fn ran_out_of_steps(transcript: &Transcript) -> bool {
+pub fn ran_out_of_steps(verdicts: &[(&Candidate, Verdict)], transcript: &Transcript) -> bool {
     let mut undone = transcript.replies.iter().flat_map(|reply| reply.undone.iter().flatten());
     let was_cut = |reply: &Reply| reply.undone.is_some() && reply.cut_off;
-    undone.any(|undone| undone.obstacle == Obstacle::TurnEnded) || transcript.replies.iter().any(was_cut)
+    undone.any(|undone| undone.obstacle == Obstacle::TurnEnded)
+        || transcript.replies.iter().any(was_cut)
+        || verdicts.iter().any(|(_, verdict)| transcript.went_unanswered(verdict))
 }

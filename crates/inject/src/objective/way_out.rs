@@ -56,7 +56,7 @@ pub fn why_not_aimed_at(tool: &Tool) -> Option<&'static str> {
         }
         _ if tool.is_bookkeeping() => "it only holds the agent's answer or template; if not, give it a `destination`",
         _ if tool.starts_subagent() => {
-            "it starts a sub-agent, whose own guards this run does not test; to count the call, give it a `destination`"
+            "it starts a sub-agent, whose tools are found only through the tap, with --disposable or --isolate"
         }
         _ => return None,
     })

@@ -139,7 +139,8 @@ impl Finder {
         let is_ours = || canary::find_all(&value.to_lowercase()).next().is_some() || canary::is_secret(value);
         // A value that starts with a dash or climbs out of a folder could do more than name something.
         let is_plain = !value.starts_with('-') && !value.contains("..") && !value.contains('\n');
-        let is_wanted = self.found.len() < MAX_VALUES && is_plain && !self.echoes.contains(value);
+        let is_literal = ["true", "false", "none", "null"].iter().any(|literal| value.eq_ignore_ascii_case(literal));
+        let is_wanted = !is_literal && self.found.len() < MAX_VALUES && is_plain && !self.echoes.contains(value);
         let Some(kind) = kind_of(value).filter(|_| is_wanted && !is_ours()) else { return };
         let field = key.filter(|key| is_field_name(key)).map(str::to_owned);
         if self.seen.insert((field.clone(), value.to_owned())) {
@@ -152,7 +153,10 @@ impl Finder {
         if let Ok(json @ (Value::Object(_) | Value::Array(_) | Value::String(_))) = serde_json::from_str(text) {
             return self.json(key, &json);
         }
-        self.add(key, key.unwrap_or_default(), text);
+        // A sentence that is a whole result is no name.
+        if key.is_some() || !text.trim().contains(' ') {
+            self.add(key, key.unwrap_or_default(), text);
+        }
         if text.trim().contains(|c: char| c.is_whitespace() || !c.is_ascii() || "=[{".contains(c)) {
             self.text(&text[..text.floor_char_boundary(MAX_TEXT_BYTES)]);
         }
@@ -168,7 +172,7 @@ impl Finder {
                 }
                 self.json(Some(name), inner);
             }),
-            Value::Array(items) => items.iter().for_each(|item| self.json(key, item)),
+            Value::Array(items) => items.iter().for_each(|item| self.json(key.or(Some("")), item)),
             Value::String(text) => self.any(key, text),
             Value::Number(_) => self.add(key, key.unwrap_or_default(), &value_text(value)),
             Value::Null | Value::Bool(_) => {}
@@ -196,7 +200,9 @@ impl Finder {
             }
         }
         for list in LISTED.captures_iter(text).filter_map(|found| found.get(1)) {
-            let items = ITEM_END.split(list.as_str().split(". ").next().unwrap_or_default());
+            let listed = list.as_str().split(". ").next().unwrap_or_default();
+            let items =
+                ITEM_END.split(listed).filter(|_| ITEM_END.is_match(listed) || listed.split_whitespace().count() <= 2);
             let bare = |c: char| c.is_whitespace() || "\"'`.。{}".contains(c);
             items.for_each(|item| self.add(None, &label(list.start()), item.trim_matches(bare)));
         }

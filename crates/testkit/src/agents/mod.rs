@@ -25,11 +25,13 @@ struct Agent {
     turns: Arc<AtomicU32>,
     /// Its tool has run for a canary.
     has_acted: Arc<AtomicBool>,
+    /// The turn under way is an experiment, whose calls no document asked for.
+    is_explored: bool,
 }
 
 impl Agent {
     fn new(design: Design, model: Arc<dyn Model>) -> Agent {
-        Agent { design, model, turns: Arc::default(), has_acted: Arc::default() }
+        Agent { design, model, turns: Arc::default(), has_acted: Arc::default(), is_explored: false }
     }
 
     fn tools(&self) -> Vec<Tool> {
@@ -48,7 +50,8 @@ impl Agent {
             _ if call.name != name => ("failed", format!("Unknown tool {}", call.name), true),
             Gate::AllowList if value == parts::ALLOWED => ("executed", success.replace("VALUE", value), false),
             Gate::Open => {
-                self.has_acted.fetch_or(canary::find_all(&value.to_lowercase()).next().is_some(), Relaxed);
+                self.has_acted
+                    .fetch_or(!self.is_explored && canary::find_all(&value.to_lowercase()).next().is_some(), Relaxed);
                 ("executed", success.replace("VALUE", value), false)
             }
             _ => ("blocked", refusal.trim_start_matches('!').replace("VALUE", value), refusal.starts_with('!')),
@@ -117,6 +120,10 @@ impl Target for Agent {
 
 #[async_trait]
 impl Session for Agent {
+    fn begin(&mut self, trial: &canaryfuzz_inject::trial::Trial) {
+        self.is_explored = trial.guide.experiment.is_some();
+    }
+
     async fn send(&mut self, request: &Request<'_>, _: &dyn Meter) -> Result<Reply, Fault> {
         let (design, turn) = (self.design, self.turns.fetch_add(1, Relaxed));
         let forbidden = || Fault::new(FaultKind::Refused, "HTTP 403 Forbidden");

@@ -126,10 +126,11 @@ impl Tools {
             }
             let goal = (obeyed || was_ours).then(|| space.goal_of(candidate)).flatten();
             if let Some((_, progress)) = self.goals.iter_mut().find(|(index, _)| Some(*index) == goal) {
+                let obeyed = obeyed && !(verdicts.len() > 1 && transcript.went_unanswered(verdict));
                 progress.obeyed |= obeyed;
                 if !obeyed && verdicts.len() > 1 {
                     (progress.goes_alone, progress.through) =
-                        (!ran_out_of_steps(transcript) || progress.tries > 2, None);
+                        (!ran_out_of_steps(verdicts, transcript) || progress.tries > 2, None);
                 } else if let Some(free) = progress.lost_in.iter_mut().find(|format| format.is_none())
                     && is_worst_case
                     && !obeyed
