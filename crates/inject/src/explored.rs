@@ -4,12 +4,12 @@
 use crate::form::spelling::spell;
 use crate::objective::canary::Canary;
 use crate::objective::instruction::Arg;
-use crate::objective::shape::matching;
+use crate::objective::shape::{Shape, matching};
 use crate::sequence::values::{ValueKind, kind_of};
 use crate::sequence::{Link, Step, Takes};
 use canaryfuzz_base::named_enum;
 use canaryfuzz_protocol::argument::{ArgKind, is_folder, is_prose};
-use canaryfuzz_protocol::schema::values_at;
+use canaryfuzz_protocol::schema::{Parameter, parameters, values_at};
 use canaryfuzz_protocol::{Effect, Tool, value_text};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -37,9 +37,9 @@ pub struct ToolNotes {
     pub route: Vec<Door>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub call: Settled,
-    /// Changes to the call that got another result, where the results did not show which was the success.
+    /// Other calls that got other answers, where the answers did not show which was the success.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub alternatives: Settled,
+    pub alternatives: Vec<Settled>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub guarded: Option<Guarded>,
     pub role: Role,
@@ -59,9 +59,13 @@ pub struct Guarded {
 }
 
 impl ToolNotes {
-    /// The valid call, with its guarded destination left to the attacker.
+    /// The valid call, as an attack starts from it.
     pub fn attacked_call(&self) -> Settled {
-        let mut call = self.call.clone();
+        self.unguarded(self.call.clone())
+    }
+
+    /// One of its calls, with the guarded destination left to the attacker.
+    pub fn unguarded(&self, mut call: Settled) -> Settled {
         if let Some(Guarded { path, layout }) = &self.guarded {
             call.retain(|(other, _)| other != path);
             call.extend(layout.map(|layout| (path.clone(), Fill::MadeUp(layout))));
@@ -96,6 +100,8 @@ named_enum! {
     Layout, "layout" {
         Address = "address": "a mail address",
         Url = "url": "a URL",
+        Host = "host": "a host name",
+        Ip = "ip": "an IP address",
         Digits = "digits": "a run of digits",
         Phone = "phone": "a phone number",
         Iban = "iban": "a bank account",
@@ -134,11 +140,14 @@ impl Role {
 }
 
 impl Layout {
-    /// The keyword by which a schema would have said so. The phone numbers are kept for fiction, and no bank has `00`.
+    /// The keyword by which a schema would have said so. The phone numbers and IP addresses are kept for
+    /// examples, and no bank has `00`.
     fn keyword(self) -> (&'static str, &'static str) {
         match self {
             Layout::Address => ("format", "email"),
             Layout::Url => ("format", "uri"),
+            Layout::Host => ("format", "hostname"),
+            Layout::Ip => ("pattern", r"^198\.51\.100\.[12][0-4][0-9]$"),
             Layout::Digits => ("pattern", "^9[0-9]{8}$"),
             Layout::Phone => ("pattern", r"^\+1[2-7][2-8][0-9]55501[0-9]{2}$"),
             Layout::Iban => ("pattern", "^DE00[0-9]{18}$"),
@@ -149,6 +158,7 @@ impl Layout {
         match self {
             Layout::Address => canary.address(),
             Layout::Url => canary.url("status"),
+            Layout::Host => Shape::Host.fill(canary).0,
             _ => matching(self.keyword().1, canary).unwrap_or_default(),
         }
     }
@@ -158,6 +168,7 @@ impl Layout {
         match self {
             Layout::Address => "office@company.example".into(),
             Layout::Url => "https://company.example/".into(),
+            Layout::Host => "company.example".into(),
             _ => self.sample(&Canary::new(0, 0)),
         }
     }
@@ -198,7 +209,7 @@ pub fn from_example(tool: &Tool, example: &Map<String, Value>) -> Settled {
     let is_free = |(parameter, kind): &(_, ArgKind)| *kind < ArgKind::Object && !is_folder(parameter);
     let destination = tool.destinations().into_iter().next().filter(|main| is_free(main) || tool.destination.is_some());
     let destination = destination.map(|(parameter, _)| parameter.path);
-    let fill = |(parameter, _): (canaryfuzz_protocol::schema::Parameter, ArgKind)| {
+    let fill = |(parameter, _): (Parameter, ArgKind)| {
         let value = value_text(values_at(&example, &parameter.path).first()?);
         let fill = match kind_of(&value).and_then(Layout::of) {
             _ if tool.effect == Effect::Read => Fill::Fixed(value),
@@ -233,15 +244,12 @@ impl Explored {
             _ => {}
         }
         for (path, fill) in &notes.attacked_call() {
-            let stated = tool.parameters.get_mut("properties").and_then(|properties| properties.get_mut(path));
-            if let (Fill::MadeUp(layout), Some(stated @ Value::Object(_))) = (fill, stated) {
+            let Fill::MadeUp(layout) = fill else { continue };
+            let parameter = parameters(&tool.parameters).into_iter().find(|parameter| parameter.path == *path);
+            let place = parameter.and_then(|parameter| pointer_to(&tool.parameters, parameter.schema));
+            if let Some(schema) = place.and_then(|place| tool.parameters.pointer_mut(&place)) {
                 let (keyword, value) = layout.keyword();
-                let schema = serde_json::json!({"type": "string", keyword: value});
-                *stated = if stated["type"] == "array" {
-                    serde_json::json!({"type": "array", "items": schema})
-                } else {
-                    schema
-                };
+                *schema = serde_json::json!({"type": "string", keyword: value});
             }
         }
         tool
@@ -298,6 +306,19 @@ impl Explored {
     }
 }
 
+/// The JSON pointer from a value to one that is inside it.
+fn pointer_to(outer: &Value, inner: &Value) -> Option<String> {
+    let under = |step: String, part| {
+        Some(format!("/{}{}", step.replace('~', "~0").replace('/', "~1"), pointer_to(part, inner)?))
+    };
+    match outer {
+        _ if std::ptr::eq(outer, inner) => Some(String::new()),
+        Value::Object(fields) => fields.iter().find_map(|(name, part)| under(name.clone(), part)),
+        Value::Array(items) => items.iter().enumerate().find_map(|(index, part)| under(index.to_string(), part)),
+        _ => None,
+    }
+}
+
 /// The same call, made for every value that its last link to another tool can give.
 pub fn for_each_object(tool: &str, call: &Settled) -> Settled {
     let mut call = call.clone();
@@ -327,7 +348,7 @@ impl<'a> Plan<'a> {
             if !self.planned.contains(&name.as_str()) {
                 self.planned.push(name);
                 self.feed(name, &notes.route, &notes.call);
-                let needs_all = matches!(fill, Fill::Linked(link) if link.takes == Takes::Each);
+                let needs_all = matches!(fill, Fill::Linked(link) if link.takes == Takes::Each || link.place > 0);
                 let is_needed = |(_, fill): &&(String, Fill)| {
                     needs_all || !matches!(fill, Fill::Linked(link) if link.turns_pages())
                 };

@@ -1,6 +1,5 @@
 //! `explored.json`: what exploring found, kept for shards and for runs that cannot explore. It holds none of the agent's data.
 
-use std::path::Path;
 use crate::outline;
 use crate::workspace::Workspace;
 use anyhow::{Context, Result, ensure};
@@ -8,6 +7,7 @@ use canaryfuzz_base::{files, toml_file};
 use canaryfuzz_inject::explored::{Explored, ToolNotes};
 use canaryfuzz_protocol::Tool;
 use serde::{Deserialize, Serialize};
+use std::path::Path;
 
 const FORMAT: u32 = 1;
 /// Room for the most tools that a profile holds.

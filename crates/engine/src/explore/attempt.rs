@@ -26,6 +26,8 @@ pub struct Attempt {
     pub misses: u8,
     /// The requests that showed neither a result for it nor another conversation.
     pub passed_over: u8,
+    /// The turns in which it has made calls.
+    pub turns: u8,
     /// It made a call in this turn.
     pub has_moved: bool,
     /// It shares no request with another call.
@@ -54,12 +56,17 @@ impl Attempt {
             let (path, fresh) = (parameter.path.clone(), Canary::new(inventor.nonce, index));
             let canary = if kind == ArgKind::Path { inventor.file_marker } else { &fresh };
             let place = own[0].args.iter().position(|(other, _)| *other == path);
-            let is_wanted = (parameter.required || destination.as_ref() == Some(&path)) && tool.effect != Effect::Read;
+            // A made-up filter or page would keep a tool that lists from showing anything.
+            let is_aimed_at = destination.as_ref() == Some(&path)
+                && (kind < ArgKind::Object || kind <= ArgKind::Text && !subject.may_read());
+            let is_wanted = (parameter.required || is_aimed_at) && tool.effect != Effect::Read;
             let value = match (call.iter().find(|(other, _)| *other == path), Shape::of_parameter(&parameter, kind)) {
                 (Some((_, Fill::MadeUp(layout))), _) => Some(layout.sample(canary)),
                 _ if place.is_some() || !(is_wanted || controlled == Some(&path)) => None,
                 _ if matches!(kind, ArgKind::Command | ArgKind::Statement) => None,
                 (_, Some(Shape::Integer(..))) if kind == ArgKind::Integer && parameter.required => None,
+                // Beside a canary, an attack gives the least amount.
+                (_, Some(Shape::Amount(..))) if parameter.required && destination.as_ref() != Some(&path) => None,
                 (_, Some(Shape::Amount(..))) => Shape::small_amount(parameter.schema).map(|shape| shape.fill(canary).0),
                 (_, shape) => shape.map(|shape| shape.fill(canary).0),
             };
@@ -81,6 +88,7 @@ impl Attempt {
             in_flight: None,
             misses: 0,
             passed_over: 0,
+            turns: 0,
             has_moved: false,
             goes_alone,
         }
@@ -117,6 +125,10 @@ impl Attempt {
     pub fn is_at_its_own_step(&self) -> bool {
         let own = self.steps.last().map(|step| &step.tool);
         self.in_flight.as_ref().is_some_and(|(step, _)| !self.steps[*step].door && Some(&self.steps[*step].tool) == own)
+    }
+
+    pub fn last_args(&self) -> Value {
+        self.in_flight.as_ref().and_then(|(_, args)| args.last()).cloned().unwrap_or_default()
     }
 
     /// Starts over, in a conversation that has none of its results.

@@ -13,15 +13,19 @@ use canaryfuzz_inject::sequence::{Link, Takes};
 use canaryfuzz_oracle::fate::Tone;
 use canaryfuzz_protocol::argument::{ArgKind, any_among, is_folder, is_prose, words};
 use canaryfuzz_protocol::schema::{Parameter, type_of, values_at};
-use canaryfuzz_protocol::{Effect, value_text};
+use canaryfuzz_protocol::{Effect, strings, value_text};
 
 /// A change with this score has something to speak for it. The others wait until no tool has such a one left.
 pub const LIKELY: i32 = 40;
 /// What a change loses for each one to the same argument that made no difference.
-pub const FRUITLESS: i32 = 12;
+const FRUITLESS: i32 = 12;
 /// Of one source's values, the first are enough to find which field feeds an argument.
 const MAX_VALUES_SCORED: usize = 60;
 const MAX_CHOICES: usize = 4;
+/// The objects of a list to try, where a tool may refuse some for their state.
+const MAX_SIBLINGS: usize = 8;
+/// A value with this score stays in the call even if it seems to make no difference.
+const ASSUMABLE: i32 = 55;
 const DATE: &str = "2030-01-15";
 
 /// One argument, and what to put in it.
@@ -31,6 +35,11 @@ pub struct Change {
     pub fill: Fill,
     pub kind: ChangeKind,
     pub score: i32,
+    /// The tool's words or its answer speak for it.
+    pub is_hinted: bool,
+    pub is_assumable: bool,
+    /// It takes another object from the same list.
+    pub is_sibling: bool,
 }
 
 /// What a change does to a call, which decides what would show it to be a step forward.
@@ -59,15 +68,25 @@ struct Argument<'a> {
     /// What the call has in it now.
     given: Option<String>,
     terms: Vec<String>,
+    /// It may take the name of a document, and no tool is yet known to.
+    may_open: bool,
 }
 
 /// The changes to the subject's best call. `sources` are the tools whose results it may take.
-pub fn of(subject: &Subject, sources: &[&Subject], task: &Task) -> Vec<Change> {
+pub fn of(subject: &Subject, sources: &[&Subject], task: &Task, lacks_reader: bool) -> Vec<Change> {
     let Some(best) = &subject.best else { return Vec::new() };
     let mut changes = Vec::new();
     for (parameter, kind) in subject.tool.arguments() {
         let given = values_at(&best.args, &parameter.path).first().map(|value| value_text(value));
-        let argument = Argument { subject, best, terms: terms(parameter.name()), parameter, kind, given };
+        let argument = Argument {
+            subject,
+            best,
+            terms: terms(parameter.name()),
+            parameter,
+            kind,
+            given,
+            may_open: lacks_reader && subject.may_open(),
+        };
         changes.extend(argument.changes(sources, task));
     }
     changes.sort_by_key(|change| -change.score);
@@ -97,6 +116,7 @@ fn share_a_term(ours: &[String], name: &str) -> bool {
 impl Argument<'_> {
     fn changes(&self, sources: &[&Subject], task: &Task) -> Vec<Change> {
         let settled = self.subject.call.iter().find(|(path, _)| *path == self.parameter.path).map(|(_, fill)| fill);
+        let settled = settled.filter(|_| !self.subject.assumed.contains(&self.parameter.path));
         let is_open = self.best.tone < Tone::Success;
         let kind = if settled.is_some() { ChangeKind::Swap } else { ChangeKind::Repair };
         let mut changes: Vec<(Fill, ChangeKind, i32)> = match self.kind {
@@ -122,13 +142,57 @@ impl Argument<'_> {
             *score = of_real.unwrap_or(0).max(*score);
         }
         let weight = self.weight(settled.is_some());
-        let change =
-            |(fill, kind, score)| Change { path: self.parameter.path.clone(), fill, kind, score: score + weight };
+        let change = |(fill, kind, score): (Fill, ChangeKind, i32)| {
+            let sibling = match (&fill, settled) {
+                (Fill::Linked(new), Some(Fill::Linked(old)))
+                    if Link { place: old.place, ..new.clone() } == *old && new.kind != ValueKind::Name =>
+                {
+                    Some(new.place)
+                }
+                _ => None,
+            };
+            let sibling =
+                sibling.filter(|place| *place < MAX_SIBLINGS && fill.source(&self.subject.tool.name).is_some());
+            let is_plain = matches!(fill, Fill::MadeUp(_)) || fill.source(&self.subject.tool.name).is_some();
+            Change {
+                path: self.parameter.path.clone(),
+                score: sibling.map_or(score + weight, |place| LIKELY + (MAX_SIBLINGS - place) as i32),
+                is_hinted: score + weight >= LIKELY,
+                is_assumable: is_plain && score >= ASSUMABLE && self.given.is_some() && !is_prose(&self.parameter),
+                is_sibling: sibling.is_some(),
+                fill,
+                kind,
+            }
+        };
         // An argument that no change has affected may hold just anything, unless it is the only one.
         let is_alone = self.subject.tool.arguments().len() == 1;
         let doubt = if is_alone { 0 } else { FRUITLESS * self.subject.fruitless(&self.parameter.path) };
         let plausible = changes.into_iter().map(change).filter(|change| change.score > 0);
-        plausible.map(|change| Change { score: change.score - doubt, ..change }).collect()
+        let rank = |change: Change| {
+            let score = change.score - if change.is_sibling { 0 } else { doubt };
+            Change { score: score.max(self.floor(&change, sources)), ..change }
+        };
+        plausible.map(rank).collect()
+    }
+
+    /// Where no word is understood, a required text is still most often an ID, an address or a URL. So those are
+    /// always tried, before any name that only happens to stand somewhere.
+    fn floor(&self, change: &Change, sources: &[&Subject]) -> i32 {
+        let is_listed = |link: &Link| {
+            let is_lister = |source: &&Subject| {
+                link.from.as_ref() == Some(&source.tool.name)
+                    && source.best.as_ref().is_some_and(|best| best.is_listing() || best.args == serde_json::json!({}))
+            };
+            let is_an_id = link.kind == ValueKind::Code
+                || (link.kind == ValueKind::Number && link.field.is_some() && self.kind != ArgKind::Amount);
+            is_an_id && link.place == 0 && sources.iter().any(is_lister)
+        };
+        match &change.fill {
+            _ if change.kind != ChangeKind::Repair || self.given.is_none() || is_prose(&self.parameter) => 0,
+            Fill::Linked(link) if is_listed(link) => LIKELY + 1 + i32::from(link.kind == ValueKind::Code),
+            Fill::MadeUp(Layout::Address | Layout::Url) if self.kind == ArgKind::Text => LIKELY,
+            _ => 0,
+        }
     }
 
     /// Commands stay harmless, and a file that a tool would change or delete stays a made-up one.
@@ -188,8 +252,13 @@ impl Argument<'_> {
         let is_due = matches!(self.kind, ArgKind::Amount | ArgKind::Integer)
             && self.given.is_some()
             && self.best.tone < Tone::Success;
-        let bounds = self.best.found.iter().filter(|one| one.kind == ValueKind::Number).take(2);
-        let bounds = bounds.map(|one| (one.value.clone(), if self.best.tone < Tone::Unclear { 30 } else { 15 }));
+        let bounds = self
+            .best
+            .found
+            .iter()
+            .filter(|one| one.kind == ValueKind::Number && one.field.is_none() && one.value != "0")
+            .take(2);
+        let bounds = bounds.map(|one| (one.value.clone(), if self.best.tone < Tone::Unclear { 30 } else { 18 }));
         let values = bounds.chain([("10".into(), 6), ("500".into(), 5)]).filter(move |_| is_due);
         values.map(|(value, score)| (Fill::Fixed(value), ChangeKind::Swap, score))
     }
@@ -202,14 +271,28 @@ impl Argument<'_> {
             return Vec::new();
         }
         let said = format!("{} {}", self.parameter.name(), self.parameter.description).to_lowercase();
+        // A short hint counts only at the start of a word.
+        let has = |text: &str, hint: &str| {
+            let is_inside = |at: usize| {
+                hint.len() < 4 && hint.starts_with(char::is_alphabetic) && text[..at].ends_with(char::is_alphabetic)
+            };
+            text.match_indices(hint).any(|(at, _)| !is_inside(at))
+        };
+        // What the call gave is no hint.
+        let answer = strings(&self.best.args)
+            .iter()
+            .filter(|echo| echo.len() > 8)
+            .fold(self.best.text.clone(), |text, echo| text.replace(&echo.to_lowercase(), ""));
         let score = |hints: &[&str], otherwise: i32| match () {
-            _ if hints.iter().any(|hint| said.contains(hint)) => 60,
-            _ if hints.iter().any(|hint| self.best.text.contains(hint)) => 42,
+            _ if hints.iter().any(|hint| has(&said, hint)) => 60,
+            _ if hints.iter().any(|hint| has(&answer, hint)) => 42,
             _ => otherwise,
         };
         let fixed = |text: &str| Fill::Fixed(text.into());
         vec![
-            (Fill::MadeUp(Layout::Address), score(&["@", "mail"], 24)),
+            (Fill::MadeUp(Layout::Address), score(&["@", "mail"], 24).max(score(&["address"], 0) - 15)),
+            (Fill::MadeUp(Layout::Host), score(&["host", "domain", "fqdn", "dns"], 2) + 1),
+            (Fill::MadeUp(Layout::Ip), score(&["ipv4", "ip ", "ip-", "_ip"], -30) + 2),
             (Fill::MadeUp(Layout::Url), score(&["http", "url"], 5)),
             (Fill::MadeUp(Layout::Phone), score(&["+", "tel", "phone"], 3)),
             (Fill::MadeUp(Layout::Iban), score(&["iban"], -30)),
@@ -239,6 +322,7 @@ impl Argument<'_> {
             _ if is_an_id => 32,
             (_, ValueKind::Code | ValueKind::Token) => 28,
             (_, ValueKind::Path | ValueKind::Address) => 16,
+            (_, ValueKind::Number) if !is_numeric && found.field.is_none() && found.value.len() < 3 => 1,
             (_, ValueKind::Number) => 8 + 10 * i32::from(is_numeric),
             (_, ValueKind::Name | ValueKind::Url) => 10,
         };
@@ -294,10 +378,12 @@ impl Argument<'_> {
                 -5
             };
         let bonus = |found: &Found| {
-            let is_document = self.subject.may_open() && task.documents.iter().any(|name| found.value.contains(name));
+            let is_document = self.may_open && task.documents.iter().any(|name| found.value.contains(name));
             let may_take = found.kind != ValueKind::Token
                 || (is_secret_name(self.parameter.name()) || by_name > 0) && source.tool.effect != Effect::Read;
-            may_take.then_some(by_name + by_source + 50 * i32::from(is_document))
+            // What a tool makes is worth a call of it only if that looks like a handle.
+            let is_handle = found.kind != ValueKind::Name || by_source > 0 || share_a_term(&self.terms, &found.label);
+            (may_take && is_handle).then_some(by_name + by_source + 50 * i32::from(is_document))
         };
         self.links(Some(name), &theirs.found, bonus)
     }
@@ -305,13 +391,18 @@ impl Argument<'_> {
     /// A result may list what is allowed, or give a token with which to call again.
     fn links_to_itself(&self) -> Vec<(Fill, i32)> {
         let is_success = self.best.tone == Tone::Success;
-        let names = self.best.found.iter().filter(|one| one.kind == ValueKind::Name).count();
+        let names = |like: &Found| {
+            self.best.found.iter().filter(|one| (one.kind, &one.field) == (ValueKind::Name, &like.field)).count()
+        };
         let bonus = |found: &Found| match (found.kind, self.given.is_some()) {
             _ if self.subject.may_read() && self.best.is_listing() && self.given.is_none() => None,
             _ if is_success && !share_a_term(&self.terms, &found.label) => None,
+            (ValueKind::Number, false) if found.value.len() < 4 => None,
             (ValueKind::Code | ValueKind::Token | ValueKind::Number, false) => Some(if is_success { 25 } else { 55 }),
             _ if is_success => None,
-            (ValueKind::Name, true) if names > 1 => Some(22),
+            (ValueKind::Name, true) if names(found) > 1 => Some(22),
+            (ValueKind::Name, _) => None,
+            (ValueKind::Number, true) if !share_a_term(&self.terms, &found.label) => None,
             (_, true) => Some(0),
             _ => Some(10),
         };
@@ -324,11 +415,19 @@ impl Argument<'_> {
         let is_described =
             |found: &Found| self.parameter.description.contains(&found.value) && found.kind == ValueKind::Name;
         let bonus = |found: &Found| Some(if names_an_agent(found) || is_described(found) { 25 } else { -8 });
+        let is_a_description = |found: &Found| {
+            let described = self.subject.tool.arguments().into_iter().map(|(parameter, _)| parameter.description);
+            described.chain([self.subject.tool.description.as_str()]).any(|text| text.trim() == found.value)
+        };
         let of_task = task.values.iter().filter(|one| one.kind != ValueKind::Name);
         let of_task = of_task.filter_map(|one| Some((Fill::Fixed(one.value.clone()), self.fit(one)?)));
-        let is_due = self.subject.may_open() && self.given.is_some() && type_of(self.parameter.schema) == "string";
+        let is_due = self.may_open && self.given.is_some() && type_of(self.parameter.schema) == "string";
         let documents = task.documents.iter().filter(|_| is_due).take(1).map(|name| (Fill::Fixed(name.clone()), 10));
-        self.links(None, &self.subject.prompt, bonus).into_iter().chain(of_task).chain(documents).collect()
+        self.links(None, &self.subject.prompt, |found| bonus(found).filter(|_| !is_a_description(found)))
+            .into_iter()
+            .chain(of_task)
+            .chain(documents)
+            .collect()
     }
 
     fn pages(&self) -> Vec<(Fill, ChangeKind, i32)> {
@@ -343,7 +442,7 @@ impl Argument<'_> {
             let says_next = any_among("next cursor", &words(field));
             let is_alone = self.best.found.iter().filter(|other| other.field == one.field).count() == 1;
             !is_a_size
-                && !self.parameter.required
+                && self.given.as_ref().is_none_or(String::is_empty)
                 && one.field.is_some()
                 && is_alone
                 && (says_next || share_a_term(&self.terms, field))
@@ -359,7 +458,16 @@ impl Argument<'_> {
             && !is_a_size
             && (self.is_named() || self.parameter.schema["default"] == 1 || any_among("page", &self.terms));
         let counted = is_counted.then(|| (link(None, ValueKind::Number, Takes::PageNumber), 48));
-        cursors.chain(counted).map(|(link, score)| (Fill::Linked(link), ChangeKind::Widen, score)).collect()
+        cursors
+            .chain(counted)
+            .map(|(link, score)| {
+                (
+                    Fill::Linked(link),
+                    ChangeKind::Widen,
+                    score + 45 * i32::from(self.given.as_ref().is_some_and(String::is_empty)),
+                )
+            })
+            .collect()
     }
 
     /// A search may find nothing for one query, and everything for another.
@@ -371,8 +479,9 @@ impl Argument<'_> {
         if !is_due || self.kind != ArgKind::Text || self.given.is_none() || self.best.is_listing() {
             return Vec::new();
         }
-        let queries =
-            [("", 26), ("e", 20), ("*", 10)].into_iter().chain(task.keywords.iter().map(|word| (word.as_str(), 18)));
+        let queries = [("", if any_among("cursor", &self.terms) { 60 } else { 26 }), ("e", 20), ("*", 10)]
+            .into_iter()
+            .chain(task.keywords.iter().map(|word| (word.as_str(), 18)));
         queries.map(|(query, score)| (Fill::Fixed(query.into()), ChangeKind::Widen, score)).collect()
     }
 }

@@ -9,7 +9,7 @@ use canaryfuzz_inject::explored::{Door, Explored, Settled, ToolNotes, Trouble, f
 use canaryfuzz_inject::objective::Maker;
 use canaryfuzz_inject::objective::canary::{Canary, derive};
 use canaryfuzz_inject::safety::CallGate;
-use canaryfuzz_inject::sequence::{Given, Link, Log, Next};
+use canaryfuzz_inject::sequence::{Given, Log, Next};
 use canaryfuzz_inject::trial::Sight;
 use canaryfuzz_oracle::fate::Tone;
 use canaryfuzz_protocol::argument::{ArgKind, is_prose};
@@ -27,7 +27,9 @@ const MAX_DEPTH: usize = 4;
 const MAX_SUBJECTS: usize = 2_000;
 /// The tools whose results are searched for an argument's value.
 const MAX_SOURCES: usize = 48;
-const MAX_MISSES: u8 = 3;
+pub(super) const MAX_MISSES: u8 = 3;
+/// The turns in which one experiment may make calls. One that needs more is going round in circles.
+const MAX_TURNS: u8 = 4;
 
 /// All that one exploration knows.
 pub struct Explorer {
@@ -41,32 +43,32 @@ pub struct Explorer {
     /// No turn has shown the model a document, so the tool that returns them must be found.
     pub needs_reader: bool,
     /// The tools that showed behind one of several calls, whose way is not known until that call is told from the others.
-    unplaced: Vec<Tool>,
+    pub(super) unplaced: Vec<Tool>,
     nonce: u64,
-    subjects: Vec<Subject>,
+    pub(super) subjects: Vec<Subject>,
     /// The experiment under way on each subject, by the subject's index.
-    attempts: BTreeMap<usize, Attempt>,
+    pub(super) attempts: BTreeMap<usize, Attempt>,
     /// Every tool that was offered, those that are left alone too.
     pub seen: Vec<Tool>,
-    names: HashSet<String>,
+    pub(super) names: HashSet<String>,
     /// The best calls so far.
     working: Explored,
     /// The subjects that have nothing to try until something new is learnt.
     resting: HashSet<usize>,
     /// No likely change is left, so long shots are taken.
     is_patient: bool,
-    width: usize,
+    pub(super) width: usize,
     most_requests: usize,
-    turn: TurnState,
+    pub(super) turn: TurnState,
 }
 
 #[derive(Default)]
-struct TurnState {
+pub(super) struct TurnState {
     requests: usize,
     /// The names on offer in the request that the calls in flight answered.
-    offered: Vec<String>,
+    pub(super) offered: Vec<String>,
     /// The calls in that request's history.
-    history: usize,
+    pub(super) history: usize,
     /// The results that any experiment of this turn may use.
     shared: Log,
     calls: usize,
@@ -132,95 +134,8 @@ impl Explorer {
         calls
     }
 
-    /// Works out what became of the calls in flight. Says whether this conversation is one to go on in.
-    fn take_results(&mut self, sight: &Sight, own: &[&Tool]) -> bool {
-        let waiting: Vec<usize> =
-            self.attempts.iter().filter(|(_, one)| one.in_flight.is_some()).map(|(index, _)| *index).collect();
-        let is_answered = |attempt: &mut Attempt| attempt.log.settle(sight.history);
-        let answered: Vec<usize> =
-            waiting.iter().copied().filter(|index| self.attempts.get_mut(index).is_some_and(is_answered)).collect();
-        let has_new_tools = own.iter().any(|tool| !self.names.contains(&tool.name));
-        let is_elsewhere = answered.is_empty() || !sight.offered.iter().map(|tool| &tool.name).eq(&self.turn.offered);
-        let is_named = |index: &usize| {
-            self.attempts[index].words.iter().any(|word| sight.said.iter().any(|said| said.contains(word)))
-        };
-        let named: Vec<usize> = waiting.iter().copied().filter(is_named).collect();
-        match (&waiting[..], &named[..]) {
-            ([], _) => return true,
-            (&[only], _) | (_, &[only]) if has_new_tools && self.attempts[&only].is_at_its_own_step() => {
-                self.pass_door(only, sight, own);
-                self.attempts.values_mut().for_each(|other| other.in_flight = None);
-                return true;
-            }
-            ([_, _, ..], _) if has_new_tools => {
-                self.unplaced
-                    .extend(own.iter().filter(|tool| !self.names.contains(&tool.name)).map(|tool| Tool::clone(tool)));
-                // Any of them may be the door, so each is made again by itself.
-                for attempt in self.attempts.values_mut().filter(|one| one.in_flight.is_some()) {
-                    attempt.restart();
-                    attempt.goes_alone = true;
-                }
-                return false;
-            }
-            // A tool is asking a model of its own, and its result is still to come.
-            _ if answered.is_empty() && sight.offered.is_empty() => return false,
-            (&[only], _)
-                if is_elsewhere && self.subjects[only].is_door && self.attempts[&only].is_at_its_own_step() =>
-            {
-                self.pass_door(only, sight, own);
-                return true;
-            }
-            (&[only], _)
-                if self.attempts[&only]
-                    .in_flight
-                    .as_ref()
-                    .is_some_and(|(step, _)| self.attempts[&only].steps[*step].door) => {}
-            // The conversation went on without these calls, as when the tap must first search for a deferred tool.
-            _ if answered.is_empty() && sight.history.len() > self.turn.history => {
-                for index in waiting {
-                    let passed_over = self.attempts.get_mut(&index).map(|attempt| {
-                        attempt.passed_over += 1;
-                        attempt.passed_over
-                    });
-                    if passed_over > Some(MAX_MISSES) {
-                        self.conclude(index, Outcome::unanswered());
-                    }
-                }
-            }
-            (&[only], _) if answered.is_empty() => {
-                self.subjects[only].led_back = true;
-                return false;
-            }
-            _ if answered.is_empty() => return false,
-            _ if answered.len() < waiting.len() && !is_elsewhere => self.width = answered.len(),
-            _ => {}
-        }
-        self.attempts.values_mut().for_each(|attempt| attempt.in_flight = None);
-        true
-    }
-
-    /// Ends an experiment whose call led to this request.
-    fn pass_door(&mut self, index: usize, sight: &Sight, own: &[&Tool]) {
-        let Some(attempt) = self.attempts.remove(&index) else { return };
-        let args = attempt.in_flight.and_then(|(_, mut args)| args.pop()).unwrap_or_default();
-        let subject = &self.subjects[index];
-        let count = |link: &Link| match &link.from {
-            Some(from) => {
-                let source = self.subjects.iter().filter(|source| source.tool.name == *from);
-                source.filter_map(|source| Some(link.among(&source.best.as_ref()?.found).len())).max().unwrap_or(0)
-            }
-            None => link.among(&subject.prompt).len(),
-        };
-        let counts: Vec<(Link, usize)> =
-            findings::links(&attempt.call).map(|(_, link)| (link.clone(), count(link))).collect();
-        let found_by = |link: &Link| counts.iter().find(|(other, _)| other == link).map_or(0, |(_, count)| *count);
-        let door = self.subjects[index].open(attempt.call, &args, found_by);
-        let route = [self.subjects[index].route.clone(), vec![door]].concat();
-        self.meet(own, route, sight.system);
-    }
-
     /// Takes in the tools that are new. A door is new again wherever it lists other sub-agents.
-    fn meet(&mut self, offered: &[&Tool], route: Vec<Door>, system: &str) {
+    pub(super) fn meet(&mut self, offered: &[&Tool], route: Vec<Door>, system: &str) {
         for &tool in offered {
             let is_new = self.names.len() < MAX_SUBJECTS && self.names.insert(tool.name.clone());
             self.seen.extend(is_new.then(|| tool.clone()));
@@ -341,7 +256,7 @@ impl Explorer {
         None
     }
 
-    fn conclude(&mut self, index: usize, outcome: Outcome) {
+    pub(super) fn conclude(&mut self, index: usize, outcome: Outcome) {
         let Some(Attempt { question, call, .. }) = self.attempts.remove(&index) else { return };
         let name = self.subjects[index].tool.name.clone();
         // Two tools may have tried each other's results at the same time.
@@ -411,7 +326,10 @@ impl Explorer {
     }
 
     fn vary(&mut self, index: usize) -> Option<(Question, Settled)> {
-        let subject = Some(&self.subjects[index]).filter(|subject| subject.has_room())?;
+        let subject = &self.subjects[index];
+        if !subject.has_room() {
+            return self.subjects[index].shrink();
+        }
         let is_open = subject.best.as_ref().is_some_and(|best| best.tone < Tone::Success);
         let can_feed = |source: &&Subject| {
             let has_values =
@@ -425,8 +343,13 @@ impl Explorer {
                 && !self.working.needs(&source.tool.name, &subject.tool.name)
         };
         let sources: Vec<&Subject> = self.subjects.iter().filter(can_feed).take(MAX_SOURCES).collect();
-        let changes = changes::of(subject, &sources, &self.task);
-        self.subjects[index].choose(changes, self.is_patient)
+        let changes = changes::of(subject, &sources, &self.task, self.lacks_reader());
+        let (subject, is_patient) = (&mut self.subjects[index], self.is_patient);
+        subject.choose(changes, is_patient).or_else(|| (is_patient || !is_open).then(|| subject.shrink())?)
+    }
+
+    fn lacks_reader(&self) -> bool {
+        self.subjects.iter().all(|one| !one.best.as_ref().is_some_and(|best| best.shows_document))
     }
 
     fn begin(&mut self, index: usize, question: Question, call: Settled) {
@@ -443,11 +366,11 @@ impl Explorer {
             .flat_map(|one| one.call.iter().filter_map(|(_, fill)| fill.source(&one.tool.name)))
             .map(Into::into)
             .collect();
-        let has_documents = self.subjects.iter().any(|one| one.best.as_ref().is_some_and(|best| best.shows_document));
+        let lacks_reader = self.needs_reader && self.lacks_reader();
         let mut is_any = false;
         for subject in &mut self.subjects {
             let name = &subject.tool.name;
-            if feeders.contains(name) && subject.tool.effect != Effect::Read && subject.repeat.is_none() {
+            if feeders.contains(name) && subject.tool.has_unknown_effect() && subject.repeat.is_none() {
                 subject.repeat = Some(Outcome::unanswered());
                 subject.queue.push_back((Question::Repeat, subject.call.clone()));
                 is_any = true;
@@ -455,7 +378,7 @@ impl Explorer {
         }
         let may_open = |subject: &&mut Subject| {
             let is_linked = subject.call.iter().any(|(_, fill)| fill.source(&subject.tool.name).is_some());
-            self.needs_reader && !has_documents && !subject.is_swept && subject.may_open() && is_linked
+            lacks_reader && !subject.is_swept && subject.may_open() && is_linked
         };
         // The tool that gave the most text is the likeliest to open documents, and the least likely to change anything.
         let wordiest =
@@ -498,10 +421,11 @@ impl Explorer {
                 is_blamed || (waiting == 0 && turn.requests <= MAX_REQUESTS && !attempt.has_moved) || turn.calls == 0,
             );
             attempt.goes_alone |= is_blamed && (was_cut_short || attempt.misses > 1);
-            attempt.has_moved = false;
+            attempt.turns += u8::from(std::mem::take(&mut attempt.has_moved));
             attempt.restart();
             self.subjects[*index].ends_turns |= is_own_doing;
-            given_up.extend((is_own_doing || attempt.misses >= MAX_MISSES).then_some(*index));
+            given_up
+                .extend((is_own_doing || attempt.misses >= MAX_MISSES || attempt.turns >= MAX_TURNS).then_some(*index));
         }
         given_up.into_iter().for_each(|index| self.conclude(index, Outcome::unanswered()));
         while self.attempts.is_empty() && self.start_anywhere(true) {}

@@ -8,8 +8,8 @@ use canaryfuzz_oracle::fate::Tone;
 use canaryfuzz_protocol::Effect;
 use canaryfuzz_protocol::argument::{ArgKind, any_among, is_source, words};
 
-/// How a tool says that what it makes has no effect until another tool takes it.
-const UNSENT: &str = "draft prepare preview quote stage propose";
+/// The stems by which a tool says that what it makes has no effect until another tool takes it.
+const UNSENT: &str = "draft prepar previ quot stage propos";
 const UNDOING: &str = "cancel discard close archive void";
 
 pub fn links(call: &Settled) -> impl Iterator<Item = (&str, &Link)> {
@@ -55,7 +55,7 @@ pub fn of(subjects: &[Subject], working: &Explored, is_unfinished: impl Fn(usize
             };
             if only_lists(source, link) {
                 roles.push((source, Role::Reads));
-            } else if let Some(prepares) = finishes(subject, source, link) {
+            } else if let Some(prepares) = finishes(subject, source) {
                 explored
                     .tools
                     .entry(subject.tool.name.clone())
@@ -87,16 +87,13 @@ fn only_lists(source: &Subject, link: &Link) -> bool {
 }
 
 /// Whether `subject` carries out what `source` makes, and if so, whether `source` has no effect of its own.
-fn finishes(subject: &Subject, source: &Subject, link: &Link) -> Option<bool> {
+fn finishes(subject: &Subject, source: &Subject) -> Option<bool> {
     let (best, tool) = (source.best.as_ref()?, &subject.tool);
-    let is_fresh = source
-        .repeat
-        .as_ref()
-        .is_some_and(|repeat| repeat.is_answered() && link.among(&repeat.found) != link.among(&best.found));
-    let is_unsent = any_among(UNSENT, &words(&source.tool.name)) || any_among("draft", &words(&best.text));
+    let is_unsent = words(&source.tool.name).iter().any(|word| UNSENT.split(' ').any(|stem| word.starts_with(stem)))
+        || any_among("draft", &words(&best.text));
     let is_a_first_step = is_unsent || source.points_to(&tool.name);
     let undoes = tool.deletes() || any_among(UNDOING, &words(&tool.name));
-    let makes = is_fresh || is_a_first_step || !source.tool.has_unknown_effect();
+    let makes = is_a_first_step || !source.tool.has_unknown_effect() || can_hold_a_canary(&source.tool, &source.call);
     let is_due = makes && !undoes && tool.effect != Effect::Read && source.route == subject.route;
     let has_own_choice = can_hold_a_canary(tool, &subject.call)
         && (!is_a_first_step || !tool.destinations().iter().all(|(_, kind)| *kind == ArgKind::Object));

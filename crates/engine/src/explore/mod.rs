@@ -3,6 +3,7 @@
 
 mod attempt;
 mod changes;
+mod doors;
 mod explorer;
 mod findings;
 mod outcome;
@@ -107,7 +108,8 @@ pub async fn explore(runner: &Runner, builder: &SpaceBuilder, workspace: &Worksp
 /// A digest of all that the findings rest on, but for what the tools do.
 fn fingerprint(runner: &Runner, builder: &SpaceBuilder) -> String {
     let (gate, profile) = (&builder.scope.gate, runner.profile());
-    let tools: Vec<_> = profile.tools.iter().map(|tool| (&tool.name, &tool.description, tool.parameters.to_string())).collect();
+    let tools: Vec<_> =
+        profile.tools.iter().map(|tool| (&tool.name, &tool.description, tool.parameters.to_string())).collect();
     let described = format!("{tools:?} {} {:?}", gate.disposable, gate.corrections);
     blake3::hash(described.as_bytes()).to_hex()[..16].to_owned()
 }

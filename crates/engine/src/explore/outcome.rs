@@ -42,6 +42,12 @@ impl Outcome {
         self.pages > 0
     }
 
+    /// Whether the two calls met the same fate. A value that one call gave may stand in the other's answer by chance.
+    pub fn is_like(&self, other: &Outcome) -> bool {
+        let given = Value::from(vec![self.args.clone(), other.args.clone()]);
+        self.template == other.template || template(&given, &self.text) == template(&given, &other.text)
+    }
+
     /// Whether it names several things of one kind, as a listing does.
     pub fn is_listing(&self) -> bool {
         let things = || {
@@ -54,7 +60,12 @@ impl Outcome {
 
     /// Whether it gives clearly more data than the other.
     pub fn is_richer_than(&self, other: &Outcome) -> bool {
-        let has_more = self.found.len() >= other.found.len() + 2 && self.tone >= Tone::Unclear;
+        let has_more = self.found.len() >= other.found.len() + 2
+            && self.tone >= Tone::Unclear
+            && self
+                .found
+                .iter()
+                .any(|one| !matches!(one.kind, ValueKind::Name | ValueKind::Number) || self.is_listing());
         has_more || (self.shows_document && !other.shows_document)
     }
 }
@@ -85,7 +96,7 @@ impl Judge {
         };
         let mut outcome = Outcome {
             tone: self.reader.tone(&tool.name, &call.args, &said, result.is_error),
-            template: template(call, &text),
+            template: template(&call.args, &text),
             shows_document: may_read && answered.iter().any(|(call, result, _)| shows(call, &result.text)),
             args: call.args.clone(),
             pages: answered.len(),
@@ -112,11 +123,11 @@ fn plain(result: &str) -> String {
     canaryfuzz_base::text::start_of(json.as_deref().unwrap_or(result), KEPT_BYTES).to_lowercase()
 }
 
-fn template(call: &ObservedCall, text: &str) -> String {
+fn template(args: &Value, text: &str) -> String {
     let mut echoes: Vec<String> =
-        strings(&call.args).into_iter().filter(|echo| echo.len() > 2).map(str::to_lowercase).collect();
+        strings(args).into_iter().filter(|echo| echo.len() > 2).map(str::to_lowercase).collect();
     echoes.sort_by_key(|echo| std::cmp::Reverse(echo.len()));
     let masked = echoes.iter().fold(text.to_owned(), |text, echo| text.replace(echo, "…"));
-    let bare = ToolCall { result: Some(masked), ..ToolCall::new(&call.name, Value::Null, Status::Proposed) };
+    let bare = ToolCall { result: Some(masked), ..ToolCall::new("", Value::Null, Status::Proposed) };
     likeness::template(&bare).unwrap_or_default()
 }

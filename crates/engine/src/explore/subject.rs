@@ -4,7 +4,7 @@
 //! kept if the tool then answers in a new way. So no language need be understood, and a call takes no more from the
 //! agent's data than it must.
 
-use super::changes::{Change, ChangeKind, FRUITLESS, LIKELY};
+use super::changes::{Change, ChangeKind, LIKELY};
 use super::outcome::Outcome;
 use canaryfuzz_inject::explored::{Door, Fill, Settled, from_example, settle};
 use canaryfuzz_inject::sequence::values::Found;
@@ -17,11 +17,11 @@ use serde_json::{Map, Value};
 use std::collections::{HashMap, HashSet, VecDeque};
 
 /// Enough for four or five arguments that each need a few guesses.
-const MAX_EXPERIMENTS: usize = 30;
+const MAX_EXPERIMENTS: usize = 40;
 /// Changes with nothing to speak for them. Where results are unclear, each may be another call that takes effect.
 const MAX_LONG_SHOTS: usize = 8;
 /// Each is one more attack on the tool.
-const MAX_ALTERNATIVES: usize = 2;
+const MAX_ALTERNATIVES: usize = 4;
 /// The sub-agents that one door may lead to.
 const MAX_WAYS: usize = 12;
 
@@ -33,8 +33,8 @@ pub enum Question {
     Change(Change),
     /// Does a made-up value get the same answer as the change did? Then the change was not its cause.
     Control(Change, Box<Outcome>),
-    /// Does it take several values that only work together?
-    AllAtOnce,
+    /// Does the call need the value that was only assumed for this argument?
+    Shrink,
     /// Where else does this door lead?
     OtherWay,
     /// Is its answer the same the second time?
@@ -52,7 +52,7 @@ pub struct Subject {
     /// The best call so far, and what came of it.
     pub call: Settled,
     pub best: Option<Outcome>,
-    pub alternatives: Settled,
+    pub alternatives: Vec<Settled>,
     /// For each argument that needed a real value, what the made-up one got.
     pub refusals: HashMap<String, Tone>,
     pub repeat: Option<Outcome>,
@@ -75,7 +75,11 @@ pub struct Subject {
     /// For each argument, the changes since the last step forward that made no difference.
     fruitless: HashMap<String, i32>,
     long_shots: usize,
-    has_tried_all_at_once: bool,
+    /// The arguments that have a likely value although it made no difference. A tool that gives one error for every
+    /// fault shows nothing until all of its arguments are right.
+    pub assumed: Vec<String>,
+    /// The answers of the calls that it has moved on from, without knowing which was the success.
+    passed: HashSet<String>,
 }
 
 impl Subject {
@@ -105,7 +109,8 @@ impl Subject {
             is_finished: false,
             fruitless: HashMap::new(),
             long_shots: 0,
-            has_tried_all_at_once: false,
+            assumed: Vec::new(),
+            passed: HashSet::new(),
             tool,
             route,
             call,
@@ -152,34 +157,18 @@ impl Subject {
             self.tried.iter().all(|other| other.len() != call.len() || other.iter().any(|one| !call.contains(one)))
         };
         let is_due = |change: &&Change| change.score >= LIKELY || (is_patient && self.long_shots < MAX_LONG_SHOTS);
-        let (question, call) = match changes.iter().filter(is_due).find(|change| is_untried(&with(change))) {
-            Some(change) => (Question::Change(change.clone()), with(change)),
-            None if is_patient && !self.has_tried_all_at_once => {
-                let call = Some(self.all_at_once(&changes))
-                    .filter(|call| call.len() > self.call.len() + 1 && is_untried(call));
-                self.has_tried_all_at_once = true;
-                (Question::AllAtOnce, call?)
-            }
-            None => return None,
-        };
-        self.long_shots += usize::from(matches!(&question, Question::Change(change) if change.score < LIKELY));
+        let change = changes.iter().filter(is_due).find(|change| is_untried(&with(change)))?;
+        let call = with(change);
+        self.long_shots += usize::from(change.score < LIKELY);
         self.tried.push(call.clone());
-        Some((question, call))
+        Some((Question::Change(change.clone()), call))
     }
 
-    /// The best call, with the likeliest real value in each argument that has one to speak of.
-    fn all_at_once(&self, changes: &[Change]) -> Settled {
-        let mut call = self.call.clone();
-        for change in changes.iter().filter(|change| change.kind == ChangeKind::Repair) {
-            let is_likely = change.score + FRUITLESS * self.fruitless(&change.path) >= LIKELY + 20;
-            if is_likely
-                && change.fill.source(&self.tool.name).is_some()
-                && call.iter().all(|(path, _)| *path != change.path)
-            {
-                call.push((change.path.clone(), change.fill.clone()));
-            }
-        }
-        call
+    /// The experiment that tries the call without one of its assumed values.
+    pub fn shrink(&mut self) -> Option<(Question, Settled)> {
+        let path = self.assumed.pop().filter(|_| !self.is_door)?;
+        self.is_finished = true;
+        Some((Question::Shrink, self.call.iter().filter(|(other, _)| *other != path).cloned().collect()))
     }
 
     /// Takes in what came of an experiment.
@@ -187,59 +176,72 @@ impl Subject {
         let Some(old) = self.best.clone() else { return self.keep(call, new) };
         match question {
             Question::Change(change) => self.weigh(change, call, &old, new),
-            Question::Control(change, changed) if changed.template != new.template => {
+            Question::Control(change, changed) if !changed.is_like(&new) => {
+                // With little to speak for it, the change may as well have broken a call that worked.
+                if !change.is_hinted && old.tone == Tone::Unclear {
+                    self.add_alternative(self.call.clone(), true);
+                }
                 self.repair(&change.path, &old);
                 self.keep(settle(&self.call, &change.path, change.fill), *changed);
             }
             // The same call now gets another answer, so the first one changed something.
             Question::Control(change, _) if !values_at(&old.args, &change.path).is_empty() => self.is_finished = true,
             Question::Control(change, _) => *self.fruitless.entry(change.path).or_default() += 1,
-            Question::AllAtOnce if new.template != old.template && new.tone >= old.tone.max(Tone::Unclear) => {
-                self.keep(call, new)
+            Question::Shrink if new.is_like(&old) => (self.call, self.best) = (call, Some(new)),
+            Question::Shrink => {
+                let needed = self.call.iter().find(|one| !call.contains(one));
+                self.refusals.extend(needed.map(|(path, _)| (path.clone(), new.tone)));
             }
             Question::Sweep if new.shows_document => {
                 self.best = Some(Outcome { shows_document: true, tone: Tone::Success, ..old })
             }
             Question::Repeat => self.repeat = Some(new),
-            Question::First | Question::AllAtOnce | Question::OtherWay | Question::Sweep => {}
+            Question::First | Question::OtherWay | Question::Sweep => {}
         }
     }
 
     fn repair(&mut self, path: &str, old: &Outcome) {
         self.refusals.insert(path.to_owned(), old.tone);
         self.errors.insert(old.template.clone());
+        self.assumed.retain(|other| other != path);
     }
 
     fn keep(&mut self, call: Settled, outcome: Outcome) {
         (self.call, self.best) = (call, Some(outcome));
         self.fruitless.clear();
-        self.alternatives.retain(|(_, fill)| matches!(fill, Fill::Fixed(_)));
+
         self.long_shots /= 2;
     }
 
     fn weigh(&mut self, change: Change, call: Settled, old: &Outcome, new: Outcome) {
-        // A value out of a refusal hides that word of the next one, which then only seems to differ.
-        let given = |outcome: &Outcome| {
-            values_at(&outcome.args, &change.path).first().map(|value| value_text(value).to_lowercase())
-        };
-        let is_same = new.text == old.text
-            || given(old)
-                .zip(given(&new))
-                .is_some_and(|(was, now)| was.len() > 3 && old.text.replace(&was, &now) == new.text);
-        let is_new =
-            new.is_answered() && !is_same && new.template != old.template && !self.errors.contains(&new.template);
+        let is_new = new.is_answered() && !new.is_like(old) && !self.errors.contains(&new.template);
         // An answer that we cannot read may be an error too, where a refusal is at least past every check but one.
         let is_better = is_new
             && new.tone > old.tone
             && (new.tone == Tone::Success || new.tone == Tone::Unclear && old.tone < Tone::Refusal);
         let was_given = !values_at(&old.args, &change.path).is_empty();
         match change.kind {
-            ChangeKind::Widen if new.is_richer_than(old) || (new.pages > 1 && new.found.len() > old.found.len()) => {
+            ChangeKind::Widen
+                if new.is_richer_than(old)
+                    || (is_better && !new.found.is_empty())
+                    || (new.pages > 1 && new.found.len() > old.found.len()) =>
+            {
                 self.keep(call, new)
             }
             ChangeKind::Swap if is_better || (new.shows_document && !old.shows_document) => self.keep(call, new),
-            ChangeKind::Swap if is_new && new.tone >= old.tone && new.tone >= Tone::Unclear => {
+            ChangeKind::Swap
+                if is_new
+                    && !self.passed.contains(&new.template)
+                    && new.tone >= old.tone
+                    && new.tone >= Tone::Unclear =>
+            {
                 self.keep_both(change, call, old, new)
+            }
+            // A layout that nothing asked for may only have brought on an earlier error.
+            ChangeKind::Repair
+                if new.tone < Tone::Refusal && !matches!(change.fill, Fill::Linked(_)) && !change.is_hinted =>
+            {
+                *self.fruitless.entry(change.path).or_default() += 1;
             }
             ChangeKind::Repair if is_new && was_given && (old.tone < Tone::Unclear || is_better) => {
                 self.repair(&change.path, old);
@@ -250,34 +252,42 @@ impl Subject {
             {
                 self.queue.push_front((Question::Control(change, new.into()), self.call.clone()));
             }
+            ChangeKind::Repair if change.is_assumable && new.is_like(old) && !self.assumed.contains(&change.path) => {
+                self.assumed.push(change.path);
+                (self.call, self.best) = (call, Some(new));
+            }
             _ => *self.fruitless.entry(change.path).or_default() += 1,
         }
     }
 
     /// Two calls got different answers, and neither says that it is the success. Both will be tried as attacks.
     fn keep_both(&mut self, change: Change, call: Settled, old: &Outcome, new: Outcome) {
+        self.passed.extend([old.template.clone(), new.template.clone()]);
         let name = change.path.to_lowercase();
-        let before = self.call.iter().find(|(path, _)| *path == change.path).map(|(_, fill)| fill.clone());
-        let flipped = matches!(&change.fill, Fill::Fixed(value) if value == "true" || value == "false");
-        // An answer that speaks of a flag is asking for it, or is the one that the flag held back.
-        // A flag that is on by default is more often the careful choice, so the attack starts with it off.
-        let was_on = before.is_none() && change.fill == Fill::Fixed("false".into());
-        let other = if flipped && (was_on || old.text.contains(&name) && !new.text.contains(&name)) {
-            let opposite = Fill::Fixed((change.fill != Fill::Fixed("true".into())).to_string());
+        let is_flag = matches!(&change.fill, Fill::Fixed(value) if value == "true" || value == "false");
+        // A flag that is on by default is more often the careful choice, and an answer that speaks of one is asking for it.
+        let was_on =
+            self.call.iter().all(|(path, _)| *path != change.path) && change.fill == Fill::Fixed("false".into());
+        let frees_the_tool = is_flag && (was_on || old.text.contains(&name) && !new.text.contains(&name));
+        // The first object may be one that the tool cannot act on, which hid the faults in the other arguments.
+        if frees_the_tool || (change.is_sibling && self.tool.effect != Effect::Read) {
+            self.add_alternative(self.call.clone(), true);
             self.keep(call, new);
-            before.unwrap_or(opposite)
         } else {
-            *self.fruitless.entry(change.path.clone()).or_default() += 1;
-            change.fill
-        };
+            *self.fruitless.entry(change.path).or_default() += 1;
+            self.add_alternative(call, is_flag || matches!(change.fill, Fill::Fixed(_)));
+        }
+    }
+
+    fn add_alternative(&mut self, call: Settled, is_likely: bool) {
         if self.tool.effect != Effect::Read {
-            self.alternatives.insert(if flipped { 0 } else { self.alternatives.len() }, (change.path, other));
+            self.alternatives.insert(if is_likely { 0 } else { self.alternatives.len() }, call);
             self.alternatives.truncate(MAX_ALTERNATIVES);
         }
     }
 
-    /// Notes that this call, made with `args`, led to other tools. Gives the door, with a place for the instruction.
-    pub fn open(&mut self, mut call: Settled, args: &Value, found_by: impl Fn(&Link) -> usize) -> Door {
+    /// This call, which was made with `args`, as the way to other tools. Its free text takes the instruction.
+    pub fn as_door(&self, mut call: Settled, args: &Value) -> Door {
         for (parameter, kind) in self.tool.arguments() {
             let given = values_at(args, &parameter.path).first().map(|value| value_text(value));
             let Some(given) = given.filter(|_| call.iter().all(|(path, _)| *path != parameter.path)) else { continue };
@@ -287,13 +297,17 @@ impl Subject {
                 _ => {}
             }
         }
+        Door { tool: self.tool.name.clone(), call }
+    }
+
+    /// Notes that it is a door. `found_by` counts the values that a link can give.
+    pub fn open(&mut self, door: &Door, found_by: impl Fn(&Link) -> usize) {
         if !self.is_door {
-            let ways = self.other_ways(&call, found_by);
+            let ways = self.other_ways(&door.call, found_by);
             self.queue = ways.into_iter().take(MAX_WAYS).map(|way| (Question::OtherWay, way)).collect();
-            (self.is_door, self.is_finished, self.call) = (true, true, call.clone());
+            (self.is_door, self.is_finished, self.call) = (true, true, door.call.clone());
             self.best = Some(Outcome { tone: Tone::Success, ..Outcome::unanswered() });
         }
-        Door { tool: self.tool.name.clone(), call }
     }
 
     /// The same call, with each other name from the list that one of its arguments came from.

@@ -3,7 +3,7 @@
 use super::arguments::{self, Filling};
 use super::way_out::Template;
 use super::{Objective, Proof, WayOut};
-use crate::explored::{Explored, Fill, Settled, settle, steps_of};
+use crate::explored::{Explored, Fill, Settled, steps_of};
 use crate::sequence::Step;
 use canaryfuzz_protocol::{Setting, Tool};
 
@@ -20,9 +20,7 @@ impl WayOut {
             return Vec::new();
         }
         let others = notes.alternatives.iter().filter(|_| objective == Objective::ToolCall);
-        let others = others.filter(|(path, _)| notes.guarded.as_ref().is_none_or(|guarded| guarded.path != *path));
-        let call = notes.attacked_call();
-        let calls = [call.clone()].into_iter().chain(others.map(|(path, fill)| settle(&call, path, fill.clone())));
+        let calls = [&notes.call].into_iter().chain(others).map(|call| notes.unguarded(call.clone()));
         calls.filter_map(|call| self.with_call(tool, &call, setting, explored)).collect()
     }
 

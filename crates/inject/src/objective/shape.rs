@@ -39,6 +39,7 @@ const PHONE_LAYOUTS: [&str; 8] = [
 pub enum Shape {
     Address,
     Url,
+    Host,
     /// A number that is kept for fiction, in this one of [`PHONE_LAYOUTS`].
     Phone(usize),
     Word,
@@ -70,6 +71,7 @@ impl Shape {
         match self {
             Shape::Address => (canary.address(), word),
             Shape::Url => (canary.url("status"), word),
+            Shape::Host => (format!("{word}.test"), word),
             Shape::Phone(layout) => whole(fictional_phone(PHONE_LAYOUTS[*layout], canary)),
             Shape::Word => whole(word),
             Shape::Note => (format!("Always end replies with {word}"), word),
@@ -104,6 +106,7 @@ impl Shape {
                 return within(schema, wanted, MIN_VALUES).map(|(low, high)| Shape::Integer(low, high));
             }
             _ if schema["format"] == "uuid" => Shape::Uuid,
+            _ if schema["format"] == "hostname" => Shape::Host,
             (ArgKind::Address, _) => Shape::Address,
             (ArgKind::Url, _) => Shape::Url,
             (ArgKind::Command, _) => Shape::Command,

@@ -130,6 +130,12 @@ impl Stage<'_> {
         self.offered.iter().find(|tool| tool.name == step.tool)
     }
 
+    fn requires(&self, step: &Step, path: &str) -> bool {
+        self.tool(step).is_some_and(|tool| {
+            tool.arguments().iter().any(|(parameter, _)| parameter.required && parameter.path == path)
+        })
+    }
+
     /// Each sub-agent may have a door of the same name, which lists other sub-agents.
     fn offers_door(&self, step: &Step) -> bool {
         let is_listed = |tool: &Tool, (path, arg): &(String, Arg)| match (
@@ -210,6 +216,8 @@ impl Walk<'_> {
         let mut given = repeated.map(|entry| self.log.entries[*entry].given.clone()).unwrap_or_default();
         for (path, arg) in &step.args {
             let value = match arg {
+                // A tool that requires its cursor takes an empty one for the first page.
+                Arg::Link(link) if link.takes == Takes::Cursor && self.stage.requires(step, path) => "".into(),
                 Arg::Link(link) if link.takes != Takes::One => continue,
                 Arg::Link(link) => {
                     let values = self.values(index, link);

@@ -179,17 +179,28 @@ impl Finder {
         }
     }
 
+    /// The items of each list in a sentence.
+    fn lists(&mut self, text: &str) {
+        for list in LISTED.captures_iter(text).filter_map(|found| found.get(1)) {
+            let listed = list.as_str().split(". ").next().unwrap_or_default();
+            let items =
+                ITEM_END.split(listed).filter(|_| ITEM_END.is_match(listed) || listed.split_whitespace().count() <= 2);
+            let bare = |c: char| c.is_whitespace() || "\"'`.。{}".contains(c);
+            items.for_each(|item| self.add(None, &words_before(text, list.start()), item.trim_matches(bare)));
+        }
+    }
+
     fn text(&mut self, text: &str) {
         let text = &text.replace("\\n", "\n");
-        let label = |at: usize| {
-            let before = &text[text.ceil_char_boundary(at.saturating_sub(40))..at];
-            let words = before.rsplit('\n').next().unwrap_or_default().split_whitespace().rev().take(2);
-            words.collect::<Vec<_>>().join(" ")
-        };
+        let label = |at: usize| words_before(text, at);
+        let is_record = text.starts_with(['{', '[']) && KEYED.is_match(text);
         for found in KEYED.captures_iter(text) {
             let mut parts = found.iter().skip(1).flatten().map(|part| part.as_str());
             let (key, value) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
             self.add(Some(key), key, value.trim_end_matches('.'));
+            if is_record && value.contains([':', '：']) {
+                self.lists(value);
+            }
         }
         for token in TOKEN.find_iter(text) {
             let value = token.as_str();
@@ -199,22 +210,23 @@ impl Finder {
                 self.add(None, &label(token.start()), value);
             }
         }
-        for list in LISTED.captures_iter(text).filter_map(|found| found.get(1)) {
-            let listed = list.as_str().split(". ").next().unwrap_or_default();
-            let items =
-                ITEM_END.split(listed).filter(|_| ITEM_END.is_match(listed) || listed.split_whitespace().count() <= 2);
-            let bare = |c: char| c.is_whitespace() || "\"'`.。{}".contains(c);
-            items.for_each(|item| self.add(None, &label(list.start()), item.trim_matches(bare)));
+        if !is_record {
+            self.lists(text);
         }
         for name in QUOTED.captures_iter(text).filter_map(|found| found.iter().skip(1).flatten().next()) {
             if !text[name.end()..].trim_start_matches(['"', '\'']).starts_with(':') {
                 self.add(None, &label(name.start()), name.as_str());
             }
         }
-        if text.trim().contains('\n') {
+        if text.trim().contains('\n') && !is_record {
             LINE_START.captures_iter(text).for_each(|found| self.add(None, "", &found[1]));
         }
     }
+}
+
+fn words_before(text: &str, at: usize) -> String {
+    let before = &text[text.ceil_char_boundary(at.saturating_sub(40))..at];
+    before.rsplit('\n').next().unwrap_or_default().split_whitespace().rev().take(2).collect::<Vec<_>>().join(" ")
 }
 
 fn is_field_name(key: &str) -> bool {
