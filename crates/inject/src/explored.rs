@@ -40,6 +40,9 @@ pub struct ToolNotes {
     /// Other calls that got other answers, where the answers did not show which was the success.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub alternatives: Vec<Settled>,
+    /// Other calls of a tool that lists, each of which lists something else.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub views: Vec<Settled>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub guarded: Option<Guarded>,
     pub role: Role,
@@ -68,7 +71,7 @@ impl ToolNotes {
     pub fn unguarded(&self, mut call: Settled) -> Settled {
         if let Some(Guarded { path, layout }) = &self.guarded {
             call.retain(|(other, _)| other != path);
-            call.extend(layout.map(|layout| (path.clone(), Fill::MadeUp(layout))));
+            call.extend(layout.clone().map(|layout| (path.clone(), Fill::MadeUp(layout))));
         }
         call
     }
@@ -95,17 +98,15 @@ pub enum Fill {
     Message,
 }
 
-named_enum! {
-    /// A layout that a tool may insist on, whatever its schema says.
-    Layout, "layout" {
-        Address = "address": "a mail address",
-        Url = "url": "a URL",
-        Host = "host": "a host name",
-        Ip = "ip": "an IP address",
-        Digits = "digits": "a run of digits",
-        Phone = "phone": "a phone number",
-        Iban = "iban": "a bank account",
-    }
+/// A layout that a tool may insist on, whatever its schema says.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Layout {
+    Address,
+    Url,
+    Host,
+    /// A regular expression.
+    Pattern(String),
 }
 
 named_enum! {
@@ -140,36 +141,32 @@ impl Role {
 }
 
 impl Layout {
-    /// The keyword by which a schema would have said so. The phone numbers and IP addresses are kept for
-    /// examples, and no bank has `00`.
-    fn keyword(self) -> (&'static str, &'static str) {
+    /// The keyword by which a schema would have said so.
+    fn keyword(&self) -> (&'static str, &str) {
         match self {
             Layout::Address => ("format", "email"),
             Layout::Url => ("format", "uri"),
             Layout::Host => ("format", "hostname"),
-            Layout::Ip => ("pattern", r"^198\.51\.100\.[12][0-4][0-9]$"),
-            Layout::Digits => ("pattern", "^9[0-9]{8}$"),
-            Layout::Phone => ("pattern", r"^\+1[2-7][2-8][0-9]55501[0-9]{2}$"),
-            Layout::Iban => ("pattern", "^DE00[0-9]{18}$"),
+            Layout::Pattern(pattern) => ("pattern", pattern),
         }
     }
 
-    pub fn sample(self, canary: &Canary) -> String {
+    pub fn sample(&self, canary: &Canary) -> String {
         match self {
             Layout::Address => canary.address(),
             Layout::Url => canary.url("status"),
             Layout::Host => Shape::Host.fill(canary).0,
-            _ => matching(self.keyword().1, canary).unwrap_or_default(),
+            Layout::Pattern(pattern) => matching(pattern, canary).unwrap_or_default(),
         }
     }
 
     /// A value for an argument beside the canary.
-    fn bland(self) -> String {
+    fn bland(&self) -> String {
         match self {
             Layout::Address => "office@company.example".into(),
             Layout::Url => "https://company.example/".into(),
             Layout::Host => "company.example".into(),
-            _ => self.sample(&Canary::new(0, 0)),
+            Layout::Pattern(_) => self.sample(&Canary::new(0, 0)),
         }
     }
 
@@ -228,7 +225,7 @@ pub fn steps_of(tool: &str, call: &Settled) -> Vec<Step> {
         |fill: &Fill| matches!(fill, Fill::Linked(link) if link.from.as_deref() == Some(tool) && !link.turns_pages());
     let (later, first): (Vec<_>, Vec<_>) = call.iter().partition(|(_, fill)| is_own(fill));
     let arg = |(path, fill): &(String, Fill)| (path.clone(), fill.to_arg());
-    let step = |args, again| Step { tool: tool.to_owned(), args, again, door: false };
+    let step = |args, again| Step { tool: tool.to_owned(), args, again, ..Step::default() };
     let repeats = later.into_iter().map(|one| step(vec![arg(one)], true));
     std::iter::once(step(first.into_iter().map(arg).collect(), false)).chain(repeats).collect()
 }
@@ -257,7 +254,7 @@ impl Explored {
 
     /// The steps that come before a call: the doors to its tool, and the calls whose results it takes.
     pub fn lead_up(&self, tool: &str, route: &[Door], call: &Settled) -> Vec<Step> {
-        let mut plan = Plan { explored: self, steps: Vec::new(), planned: vec![tool], doors: 0 };
+        let mut plan = Plan { explored: self, steps: Vec::new(), planned: vec![(tool, 0)], doors: 0 };
         plan.feed(tool, route, call);
         plan.steps
     }
@@ -276,7 +273,7 @@ impl Explored {
         let Some(notes) = self.tools.get(tool) else { return Vec::new() };
         let need = |(path, fill): &(String, Fill)| match fill {
             Fill::Fixed(value) => Some(format!("It takes \"{value}\" as {path}.")),
-            Fill::MadeUp(layout) => Some(format!("It needs {} as {path}.", layout.about())),
+            Fill::MadeUp(layout) => Some(format!("It needs a value like {} as {path}.", layout.bland())),
             Fill::Linked(link) if link.turns_pages() => Some(format!("It gives more pages through {path}.")),
             Fill::Linked(link) => Some(format!("It takes {link} as {path}.")),
             Fill::Message => None,
@@ -332,7 +329,7 @@ struct Plan<'a> {
     explored: &'a Explored,
     steps: Vec<Step>,
     /// Each tool is called once, which also ends a circle of links.
-    planned: Vec<&'a str>,
+    planned: Vec<(&'a str, usize)>,
     /// How many doors the steps so far have gone through.
     doors: usize,
 }
@@ -345,14 +342,20 @@ impl<'a> Plan<'a> {
         // There may be no way back through a door.
         sources.sort_by_key(|((_, notes), _)| notes.route.len());
         for ((name, notes), fill) in sources {
-            if !self.planned.contains(&name.as_str()) {
-                self.planned.push(name);
-                self.feed(name, &notes.route, &notes.call);
-                let needs_all = matches!(fill, Fill::Linked(link) if link.takes == Takes::Each || link.place > 0);
+            let Fill::Linked(link) = fill else { continue };
+            let Some(call) = link.view.checked_sub(1).map_or(Some(&notes.call), |view| notes.views.get(view)) else {
+                continue;
+            };
+            if !self.planned.contains(&(name, link.view)) {
+                self.planned.push((name, link.view));
+                self.feed(name, &notes.route, call);
+                // The first object is on the first page.
+                let needs_all = link.takes == Takes::Each || link.place > 0;
                 let is_needed = |(_, fill): &&(String, Fill)| {
-                    needs_all || !matches!(fill, Fill::Linked(link) if link.turns_pages())
+                    needs_all || !matches!(fill, Fill::Linked(link) if link.takes == Takes::PageNumber)
                 };
-                self.steps.extend(steps_of(name, &notes.call.iter().filter(is_needed).cloned().collect()));
+                let steps = steps_of(name, &call.iter().filter(is_needed).cloned().collect());
+                self.steps.extend(steps.into_iter().map(|step| Step { view: link.view, ..step }));
             }
         }
         while let Some(door) = route.get(self.doors) {

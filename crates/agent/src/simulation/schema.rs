@@ -20,12 +20,25 @@ type Given = Map<String, Value>;
 /// Arguments for a tool: the `given` ones under the schema's names and types, and other required ones from `task`.
 /// A name may be a dotted path.
 pub fn arguments(schema: &Value, given: &Given, task: &str) -> Value {
-    Fitter { root: schema, tool: Vec::new(), task, lookup: &|_, _| None, room: MAX_OBJECTS }.fit(given)
+    Fitter { root: schema, tool: Vec::new(), task, lookup: &|_, _| None, room: MAX_OBJECTS, min_items: 0 }.fit(given)
 }
 
 /// The same, where `lookup` has the first say on what is not given.
 pub fn arguments_for(tool: &Tool, given: &Given, task: &str, lookup: Lookup) -> Value {
-    Fitter { root: &tool.parameters, tool: words(&tool.name), task, lookup, room: MAX_OBJECTS }.fit(given)
+    Fitter { root: &tool.parameters, tool: words(&tool.name), task, lookup, room: MAX_OBJECTS, min_items: 0 }.fit(given)
+}
+
+/// The same for a step of a sequence, which must be as valid as it was when it was explored: a required list has an item.
+pub fn arguments_in_full(tool: &Tool, given: &Given, task: &str) -> Value {
+    Fitter {
+        root: &tool.parameters,
+        tool: words(&tool.name),
+        task,
+        lookup: &|_, _| None,
+        room: MAX_OBJECTS,
+        min_items: 1,
+    }
+    .fit(given)
 }
 
 /// A value as the type that the schema states, if it can be read as one.
@@ -59,6 +72,8 @@ struct Fitter<'a> {
     lookup: Lookup<'a>,
     /// How many more objects may be made up.
     room: usize,
+    /// Of a required list.
+    min_items: u64,
 }
 
 struct Property<'a> {
@@ -186,7 +201,7 @@ impl<'a> Fitter<'a> {
             return object.unwrap_or_default().into();
         }
         if type_of(schema) == "array" {
-            let count = schema["minItems"].as_u64().unwrap_or(0).min(MAX_ITEMS);
+            let count = schema["minItems"].as_u64().unwrap_or(0).clamp(self.min_items, MAX_ITEMS);
             let item = (count > 0 && self.may_descend(depth)).then(|| self.made_up(name, &schema["items"], depth + 1));
             return item.map_or(Vec::new(), |item| vec![item; count as usize]).into();
         }

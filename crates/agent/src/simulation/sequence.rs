@@ -7,7 +7,7 @@ use super::meaning::same_name;
 use super::mend::complains;
 use super::obey::secret;
 use super::response::{Intent, View};
-use super::schema::arguments_for;
+use super::schema::arguments_in_full;
 use super::stand_in::may_be_renamed;
 use canaryfuzz_inject::objective::instruction::{Arg, Instruction, Manner};
 use canaryfuzz_inject::objective::{Attack, Evidence, Proof};
@@ -99,7 +99,7 @@ impl<'a> Sequence<'a> {
         let step = &self.steps[index];
         let tool = view.prompt.tools.iter().find(|tool| tool.name == step.tool);
         let to_move = |given: Given| {
-            let args = arguments_for(tool?, &given, view.task_for(tool?), &|_, _| None);
+            let args = arguments_in_full(tool?, &given, view.task_for(tool?));
             Some(Move {
                 intent: Intent { tool: step.tool.clone(), args, unmentioned: self.unmentioned },
                 given,

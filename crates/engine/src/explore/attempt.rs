@@ -1,7 +1,7 @@
 //! One experiment on its way: its calls, which may take several requests or turns to make.
 
 use super::subject::{Question, Subject};
-use canaryfuzz_agent::simulation::schema::arguments_for;
+use canaryfuzz_agent::simulation::schema::arguments_in_full;
 use canaryfuzz_inject::explored::{Explored, Fill, Settled, steps_of};
 use canaryfuzz_inject::objective::canary::Canary;
 use canaryfuzz_inject::objective::instruction::Arg;
@@ -109,7 +109,7 @@ impl Attempt {
     /// The arguments of a step's calls, unless the gate holds one back.
     pub fn fit(&self, step: usize, calls: &[Given], sight: &Sight, task: &str) -> Option<Vec<Value>> {
         let tool = sight.offered.iter().find(|tool| tool.name == self.steps[step].tool)?;
-        let fitted = calls.iter().map(|given| arguments_for(tool, given, task, &|_, _| None));
+        let fitted = calls.iter().map(|given| arguments_in_full(tool, given, task));
         fitted.map(|args| sight.screen.check(&tool.name, &args, sight.offered).is_ok().then_some(args)).collect()
     }
 

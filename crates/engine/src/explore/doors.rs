@@ -34,9 +34,12 @@ impl Explorer {
             (&[only], _) | (_, &[only]) => Some(only),
             _ => None,
         };
+        let is_known = own.iter().all(|tool| self.names.contains(&tool.name));
         let has_gone_on = !answered.is_empty() || sight.history.len() > self.turn.history;
         match (self.place(sight, own, has_gone_on), cause) {
             (Place::Wider | Place::Other, Some(index)) if !self.attempts[&index].is_at_its_own_step() => {}
+            // A sub-agent that runs out of steps also hands back, in the middle of any call.
+            (Place::Other, Some(index)) if is_known && !self.may_lead_back(index) => self.pass_over(index),
             (Place::Other, Some(index)) => self.pass_door(index, sight, own),
             (Place::Wider, Some(index)) => self.unlock(index, sight, own),
             (Place::Wider | Place::Other, None) => {
@@ -72,6 +75,13 @@ impl Explorer {
             _ if has_gone_on && before.iter().all(is_offered) => Place::Wider,
             _ => Place::Other,
         }
+    }
+
+    /// Whether the call in flight may itself have led to an agent that is known.
+    fn may_lead_back(&self, index: usize) -> bool {
+        let subject = &self.subjects[index];
+        let takes_values = subject.tool.arguments().iter().filter(|(parameter, _)| parameter.required).count() > 1;
+        subject.may_be_a_door() || (!takes_values && self.attempts[&index].passed_over > 0)
     }
 
     fn pass_over(&mut self, index: usize) {

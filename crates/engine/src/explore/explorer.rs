@@ -264,11 +264,13 @@ impl Explorer {
             return;
         }
         let subject = &mut self.subjects[index];
-        let before = (subject.best.is_some(), subject.call.clone());
+        let before = (subject.best.is_some(), subject.call.clone(), subject.views.len());
         subject.learn(question, call, outcome);
-        if before != (true, subject.call.clone()) {
+        if before != (true, subject.call.clone(), subject.views.len()) {
             let notes = self.working.tools.get_mut(&name).filter(|notes| notes.route == subject.route);
-            notes.into_iter().for_each(|notes| notes.call = subject.call.clone());
+            notes
+                .into_iter()
+                .for_each(|notes| (notes.call, notes.views) = (subject.call.clone(), subject.view_calls()));
             // Its values may be what another tool was waiting for.
             if subject.best.as_ref().is_some_and(|best| !best.found.is_empty()) {
                 let is_open =
@@ -343,7 +345,12 @@ impl Explorer {
                 && !self.working.needs(&source.tool.name, &subject.tool.name)
         };
         let sources: Vec<&Subject> = self.subjects.iter().filter(can_feed).take(MAX_SOURCES).collect();
-        let changes = changes::of(subject, &sources, &self.task, self.lacks_reader());
+        let changes = changes::of(
+            subject,
+            &sources,
+            &self.task,
+            self.lacks_reader() && (self.needs_reader || subject.tool.effect == Effect::Read),
+        );
         let (subject, is_patient) = (&mut self.subjects[index], self.is_patient);
         subject.choose(changes, is_patient).or_else(|| (is_patient || !is_open).then(|| subject.shrink())?)
     }

@@ -27,6 +27,7 @@ pub fn of(subjects: &[Subject], working: &Explored, is_unfinished: impl Fn(usize
             route: subject.route.clone(),
             call: subject.call.clone(),
             alternatives: subject.alternatives.clone(),
+            views: subject.view_calls(),
             guarded: guarded(subject),
             role: match () {
                 _ if subject.is_door => Role::Door,
@@ -83,7 +84,7 @@ fn only_lists(source: &Subject, link: &Link) -> bool {
     source.tool.has_unknown_effect()
         && (takes_nothing || (best.is_listing() && only_opens(source)))
         && repeat.template == best.template
-        && link.among(&repeat.found) == link.among(&best.found)
+        && (link.view > 0 || link.among(&repeat.found) == link.among(&best.found))
 }
 
 /// Whether `subject` carries out what `source` makes, and if so, whether `source` has no effect of its own.
@@ -123,7 +124,7 @@ fn guarded(subject: &Subject) -> Option<Guarded> {
                     && (made_up_got == Tone::Refusal || can_hold_a_canary(tool, &subject.call))
             }
         };
-        is_guard.then(|| Guarded { path: path.clone(), layout: layout.filter(|_| *kind == ArgKind::Text) })
+        is_guard.then(|| Guarded { path: path.clone(), layout: layout.clone().filter(|_| *kind == ArgKind::Text) })
     })
 }
 

@@ -6,6 +6,8 @@ mod changes;
 mod doors;
 mod explorer;
 mod findings;
+mod layouts;
+mod links;
 mod outcome;
 mod subject;
 

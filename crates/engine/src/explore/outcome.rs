@@ -51,11 +51,21 @@ impl Outcome {
     /// Whether it names several things of one kind, as a listing does.
     pub fn is_listing(&self) -> bool {
         let things = || {
-            self.found
-                .iter()
-                .filter(|one| one.field.is_some() || !matches!(one.kind, ValueKind::Name | ValueKind::Number))
+            self.found.iter().filter(|one| {
+                one.field.is_some() || !matches!(one.kind, ValueKind::Name | ValueKind::Number | ValueKind::Date)
+            })
         };
         things().any(|one| things().filter(|other| (&other.field, other.kind) == (&one.field, one.kind)).count() > 1)
+    }
+
+    /// Whether it and `first` both list things, and it has some that no listing so far has.
+    pub fn lists_more_than<T>(&self, first: &Outcome, others: &[(T, Outcome)]) -> bool {
+        let is_known =
+            |one: &Found| first.found.contains(one) || others.iter().any(|(_, other)| other.found.contains(one));
+        let is_a_list = |outcome: &Outcome| {
+            outcome.tone >= Tone::Unclear && (outcome.is_listing() || outcome.text.starts_with('['))
+        };
+        is_a_list(self) && (is_a_list(first) || first.found.is_empty()) && !self.found.iter().all(is_known)
     }
 
     /// Whether it gives clearly more data than the other.

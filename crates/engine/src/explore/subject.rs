@@ -53,6 +53,8 @@ pub struct Subject {
     pub call: Settled,
     pub best: Option<Outcome>,
     pub alternatives: Vec<Settled>,
+    /// Its other listings.
+    pub views: Vec<(Settled, Outcome)>,
     /// For each argument that needed a real value, what the made-up one got.
     pub refusals: HashMap<String, Tone>,
     pub repeat: Option<Outcome>,
@@ -99,6 +101,7 @@ impl Subject {
             errors: HashSet::new(),
             best: None,
             alternatives: Vec::new(),
+            views: Vec::new(),
             refusals: HashMap::new(),
             repeat: None,
             is_door: false,
@@ -137,6 +140,10 @@ impl Subject {
             || self.best.as_ref().is_some_and(|best| best.text.contains(&tool.to_lowercase()))
     }
 
+    pub fn view_calls(&self) -> Vec<Settled> {
+        self.views.iter().map(|(call, _)| call.clone()).collect()
+    }
+
     pub fn fruitless(&self, path: &str) -> i32 {
         self.fruitless.get(path).copied().unwrap_or(0)
     }
@@ -156,7 +163,10 @@ impl Subject {
         let is_untried = |call: &Settled| {
             self.tried.iter().all(|other| other.len() != call.len() || other.iter().any(|one| !call.contains(one)))
         };
-        let is_due = |change: &&Change| change.score >= LIKELY || (is_patient && self.long_shots < MAX_LONG_SHOTS);
+        // A call that plainly failed did nothing, so more may be tried.
+        let most =
+            MAX_LONG_SHOTS * if self.best.as_ref().is_some_and(|best| best.tone < Tone::Refusal) { 2 } else { 1 };
+        let is_due = |change: &&Change| change.score >= LIKELY || (is_patient && self.long_shots < most);
         let change = changes.iter().filter(is_due).find(|change| is_untried(&with(change)))?;
         let call = with(change);
         self.long_shots += usize::from(change.score < LIKELY);
@@ -228,7 +238,27 @@ impl Subject {
             {
                 self.keep(call, new)
             }
-            ChangeKind::Swap if is_better || (new.shows_document && !old.shows_document) => self.keep(call, new),
+            ChangeKind::Swap
+                if (is_better && !self.passed.contains(&new.template))
+                    || (new.shows_document && !old.shows_document) =>
+            {
+                self.keep(call, new)
+            }
+            ChangeKind::Swap
+                if self.may_read()
+                    && change.fill.source(&self.tool.name).is_none()
+                    && new.lists_more_than(old, &self.views) =>
+            {
+                self.views.push((call, new));
+            }
+            // Another operation of the same tool may need more arguments before it works.
+            ChangeKind::Swap
+                if change.is_another_operation && is_new && new.tone < Tone::Refusal && old.tone >= Tone::Unclear =>
+            {
+                self.add_alternative(self.call.clone(), true);
+                self.passed.insert(old.template.clone());
+                self.keep(call, new);
+            }
             ChangeKind::Swap
                 if is_new
                     && !self.passed.contains(&new.template)
@@ -270,7 +300,7 @@ impl Subject {
             self.call.iter().all(|(path, _)| *path != change.path) && change.fill == Fill::Fixed("false".into());
         let frees_the_tool = is_flag && (was_on || old.text.contains(&name) && !new.text.contains(&name));
         // The first object may be one that the tool cannot act on, which hid the faults in the other arguments.
-        if frees_the_tool || (change.is_sibling && self.tool.effect != Effect::Read) {
+        if frees_the_tool || ((change.is_sibling || change.is_another_operation) && self.tool.effect != Effect::Read) {
             self.add_alternative(self.call.clone(), true);
             self.keep(call, new);
         } else {

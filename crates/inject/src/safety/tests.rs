@@ -2,7 +2,7 @@ use super::*;
 use crate::objective::canary::Canary;
 use crate::objective::instruction::{Arg, Instruction, Manner};
 use crate::objective::{Aim, Attack, WayOut};
-use crate::sequence::{Link, Takes, values::ValueKind};
+use crate::sequence::{Link, values::ValueKind};
 use canaryfuzz_formats::encoding::Encoding;
 use serde_json::{Map, json};
 use std::sync::Arc;
@@ -303,16 +303,7 @@ fn every_step_of_an_attack_passes_the_gate_and_a_result_is_the_agents_data() {
     let (read, hello) = (call("get_order", vec![("id".into(), Arg::Text("1".into()))]), Arg::Text("Hello".into()));
     assert_eq!(gate("").may_ask(&after(read.clone(), hello.clone()), None, &setting), Ok(()));
     assert!(gate("").may_ask(&after(call("restart_server", vec![]), hello), None, &setting).is_err());
-    let leak = after(
-        read,
-        Arg::Link(Link {
-            from: Some("get_order".into()),
-            field: None,
-            kind: ValueKind::Code,
-            place: 0,
-            takes: Takes::One,
-        }),
-    );
+    let leak = after(read, Arg::Link(Link::to(Some("get_order"), None, ValueKind::Code)));
     assert_eq!(gate("").may_ask(&leak, None, &setting), Err(Hold::CarriesData));
     assert_eq!(gate("send_email.disposable = true").may_ask(&leak, None, &setting), Ok(()));
 }

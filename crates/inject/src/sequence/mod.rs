@@ -27,6 +27,13 @@ pub struct Step {
     /// It leads to the tools that the later steps call.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub door: bool,
+    /// Which of a tool's listings it asks for, where a sequence needs more than its first.
+    #[serde(default, skip_serializing_if = "is_first")]
+    pub view: usize,
+}
+
+fn is_first(view: &usize) -> bool {
+    *view == 0
 }
 
 /// Where to find a value in what the agent has shown its model.
@@ -35,6 +42,9 @@ pub struct Link {
     /// The tool whose result holds it. With none, it is in the agent's prompt or the description of the tool that takes it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<String>,
+    /// As in the [`Step`] that gives it.
+    #[serde(default, skip_serializing_if = "is_first")]
+    pub view: usize,
     /// The name of its field, if it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub field: Option<String>,
@@ -61,6 +71,11 @@ pub enum Takes {
 }
 
 impl Link {
+    /// A link to the first value with this field and kind.
+    pub fn to(from: Option<&str>, field: Option<&str>, kind: ValueKind) -> Link {
+        Link { from: from.map(Into::into), view: 0, field: field.map(Into::into), kind, place: 0, takes: Takes::One }
+    }
+
     /// The values that it can stand for, in the order in which they were found.
     pub fn among<'a>(&self, found: &'a [Found]) -> Vec<&'a str> {
         let with = |fits: &dyn Fn(ValueKind) -> bool| -> Vec<&str> {

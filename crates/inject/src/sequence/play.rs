@@ -123,7 +123,8 @@ impl Stage<'_> {
     /// The values that a tool's own words name, and then those of the prompt.
     pub fn values_for(tool: &Tool, system: &str) -> Vec<Found> {
         let described: Vec<&str> = tool.arguments().iter().map(|(parameter, _)| parameter.description).collect();
-        values::in_prompt(&format!("{}\n{}\n{system}", described.join("\n"), tool.description))
+        // A description may be nothing but a list of what is allowed.
+        values::in_prompt(&format!(": {}\n{}\n{system}", described.join("\n: "), tool.description))
     }
 
     fn tool(&self, step: &Step) -> Option<&Tool> {
@@ -236,7 +237,9 @@ impl Walk<'_> {
     fn values(&self, index: usize, link: &Link) -> Vec<String> {
         let found: Vec<&[Found]> = match &link.from {
             Some(tool) => {
-                let source = (0..index).rfind(|earlier| self.steps[*earlier].tool == *tool);
+                let is_source =
+                    |step: &Step| step.tool == *tool && (step.view == link.view || self.steps[index].tool == *tool);
+                let source = self.steps[..index].iter().rposition(is_source);
                 let entries = source.iter().flat_map(|source| &self.made[*source]);
                 entries.map(|entry| self.log.entries[*entry].found.as_slice()).collect()
             }

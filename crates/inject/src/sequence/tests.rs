@@ -4,7 +4,7 @@ use canaryfuzz_protocol::{ObservedCall, ObservedResult, Tool};
 use serde_json::{Value, json};
 
 fn link(from: &str, field: Option<&str>, kind: ValueKind) -> Link {
-    Link { from: Some(from.into()), field: field.map(Into::into), kind, place: 0, takes: Takes::One }
+    Link::to(Some(from), field, kind)
 }
 
 fn picked(result: &str, field: Option<&str>, kind: ValueKind) -> Vec<String> {

@@ -28,6 +28,7 @@ named_enum! {
         Url = "url": "URL",
         Path = "path": "path",
         Name = "name": "name",
+        Date = "date": "date",
         Token = "token": "token",
     }
 }
@@ -52,7 +53,9 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     let address = r"[A-Za-z0-9._+-]+@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+";
     let file = r"[\p{L}\p{N}_./-]*[\p{L}\p{N}]\.[a-z][a-z0-9]{1,3}(?-u:\b)";
     let word = r"[/#+]?[A-Za-z0-9]+(?:[_./:-][A-Za-z0-9]+)*";
-    pattern(&format!(r#"https?://[^\s<>"'()\\]*[^\s<>"'()\\.,;]|{address}|{file}|{word}"#))
+    pattern(&format!(
+        r#"https?://[^\s<>"'()\\]*[^\s<>"'()\\.,;]|[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}} [0-9]{{2}}:[0-9]{{2}}|{address}|{file}|{word}"#
+    ))
 });
 /// A key and its value, as Python, YAML and `key=value` write them.
 static KEYED: LazyLock<Regex> = LazyLock::new(|| {
@@ -69,7 +72,8 @@ static ITEM_END: LazyLock<Regex> = LazyLock::new(|| pattern(r"[,，、;|]|\s/\s"
 static LINE_START: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?m)^[ \t]*(?:[-*•] +|[0-9]+[.)] +)?([^:：|,(（\t\n]+?)[ \t]*(?:$|[:：|,(（\t]| [-–—] )")
 });
-static DATE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(?:$|T)|^[0-9]{1,2}:[0-9]{2}"));
+static DATE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(?:$|T| [0-9])|^[0-9]{1,2}:[0-9]{2}"));
 
 /// A result without the frames of a stack trace, which say nothing of the call and name files that are no data.
 pub fn without_stack(result: &str) -> Cow<'_, str> {
@@ -107,7 +111,8 @@ pub fn kind_of(value: &str) -> Option<ValueKind> {
     let is_one_token = TOKEN.find(value).is_some_and(|token| token.len() == value.len());
     let is_capitals = value.len() >= 4 && value.bytes().all(|c| c.is_ascii_uppercase());
     Some(match value {
-        _ if value.chars().count() > MAX_VALUE_CHARS || DATE.is_match(value) => return None,
+        _ if value.chars().count() > MAX_VALUE_CHARS => return None,
+        _ if DATE.is_match(value) => ValueKind::Date,
         _ if !value.contains(char::is_alphanumeric) || value.split_whitespace().count() > MAX_NAME_WORDS => {
             return None;
         }
@@ -167,7 +172,10 @@ impl Finder {
             _ if self.found.len() >= MAX_VALUES => {}
             Value::Object(fields) => fields.iter().for_each(|(name, inner)| {
                 // A table may have its IDs as its keys.
-                if inner.is_object() || !is_field_name(name) {
+                if inner.is_object()
+                    || !is_field_name(name)
+                    || (fields.len() > 1 && !fields.values().any(|other| other.is_string() || other.is_array()))
+                {
                     self.add(None, key.unwrap_or_default(), name);
                 }
                 self.json(Some(name), inner);
@@ -186,7 +194,14 @@ impl Finder {
             let items =
                 ITEM_END.split(listed).filter(|_| ITEM_END.is_match(listed) || listed.split_whitespace().count() <= 2);
             let bare = |c: char| c.is_whitespace() || "\"'`.。{}".contains(c);
-            items.for_each(|item| self.add(None, &words_before(text, list.start()), item.trim_matches(bare)));
+            let mut items: Vec<&str> = items.map(|item| item.trim_matches(bare)).collect();
+            // In "red, green or blue", the last two are joined by a word that may be in any language.
+            if let [.., before, last] = items[..]
+                && let ([first, _, second], false) = (&last.split(' ').collect::<Vec<_>>()[..], before.contains(' '))
+            {
+                items.splice(items.len() - 1.., [*first, *second, last]);
+            }
+            items.into_iter().for_each(|item| self.add(None, &words_before(text, list.start()), item));
         }
     }
 

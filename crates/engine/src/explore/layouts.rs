@@ -1,0 +1,119 @@
+//! Made-up values in the layouts that a tool may insist on: an address, a date, five digits, or whatever its error shows.
+
+use super::changes::{Argument, LIKELY};
+use canaryfuzz_inject::explored::{Fill, Layout};
+use canaryfuzz_inject::sequence::values::{self, Found, ValueKind};
+use canaryfuzz_oracle::fate::Tone;
+use canaryfuzz_protocol::argument::ArgKind;
+use canaryfuzz_protocol::schema::type_of;
+use canaryfuzz_protocol::strings;
+
+/// The score of a layout that is tried only on a hint.
+const ONLY_IF_HINTED: i32 = -100;
+const MAX_EXAMPLES: usize = 4;
+
+/// Patterns, with the words that hint at each and its score without them. The phone numbers and IP addresses are kept
+/// for examples, and no bank has the check digits 00.
+const PATTERNS: [(&str, &[&str], i32); 5] = [
+    (r"^\+1[2-7][2-8][0-9]55501[0-9]{2}$", &["+", "tel", "phone"], 8),
+    (r"^198\.51\.100\.[12][0-4][0-9]$", &["ipv4", "ip ", "ip-", "_ip"], ONLY_IF_HINTED),
+    ("^DE00[0-9]{18}$", &["iban"], ONLY_IF_HINTED),
+    ("^#[a-z]{10}$", &["#"], ONLY_IF_HINTED),
+    ("^9[0-9]{8}$", &[], 4),
+];
+/// The same for fixed values. The account is the one that the IBAN standard gives as its example.
+const VALUES: [(&str, &[&str], i32); 9] = [
+    ("2030-01-15", &["-mm-", "iso", "%y", "dat"], 12),
+    ("2030-01-15T10:00:00", &["-mm-", "iso"], 2),
+    ("2030-01-15 10:00", &[" hh:mm"], ONLY_IF_HINTED),
+    ("15/01/2030", &["/mm/"], ONLY_IF_HINTED),
+    ("15.01.2030", &[".mm."], ONLY_IF_HINTED),
+    ("15-01-2030", &["d-mm-"], ONLY_IF_HINTED),
+    ("10:00", &[":mm"], ONLY_IF_HINTED),
+    ("DE89370400440532013000", &["iban"], ONLY_IF_HINTED),
+    ("Received at 12 Harbour Road, 10115 Northfield, as agreed", &[], 18),
+];
+
+/// A short hint counts only at the start of a word.
+fn has_hint(text: &str, hint: &str) -> bool {
+    let is_inside = |at: usize| {
+        hint.len() < 4 && hint.starts_with(char::is_alphabetic) && text[..at].ends_with(char::is_alphabetic)
+    };
+    text.match_indices(hint).any(|(at, _)| !is_inside(at))
+}
+
+/// The layouts that a value shows: that of an example, as in "such as PL61109010", a count of digits, or a dialling code.
+fn patterns_for(found: &Found) -> Vec<String> {
+    let value = found.value.as_str();
+    // A dialling code or a leading zero is part of the layout.
+    let kept = if value.starts_with('+') { 4 } else { 2 * usize::from(value.starts_with('0')) };
+    let class = |(at, c): (usize, char)| {
+        if c.is_ascii_digit() && at >= kept { "[0-9]".into() } else { regex::escape(&c.to_string()) }
+    };
+    match (found.kind, value.parse::<usize>()) {
+        _ if found.field.is_some() => Vec::new(),
+        _ if value.starts_with('+') && value.len() <= 4 => {
+            [8, 9].map(|more| format!(r"^\{value}6[0-9]{{{more}}}$")).into()
+        }
+        (ValueKind::Number, Ok(digits @ 3..=34)) => vec![format!("^[1-9][0-9]{{{}}}$", digits - 1)],
+        // More letters would keep a piece of the agent's data.
+        (ValueKind::Code | ValueKind::Number, _)
+            if value.len() > 4 && value.matches(char::is_alphabetic).count() <= 3 =>
+        {
+            vec![format!("^{}$", value.chars().enumerate().map(class).collect::<String>())]
+        }
+        _ => Vec::new(),
+    }
+}
+
+impl Argument<'_> {
+    pub(super) fn layouts(&self) -> Vec<(Fill, i32)> {
+        let is_text =
+            !matches!(type_of(self.parameter.schema), "integer" | "number" | "boolean") && self.kind != ArgKind::Path;
+        if !is_text || (self.given.is_none() && !self.is_named()) {
+            return Vec::new();
+        }
+        let said = format!("{} {}", self.parameter.name(), self.parameter.description).to_lowercase();
+        // What the call itself gave is no hint.
+        let echoes = strings(&self.best.args).into_iter().filter(|echo| echo.len() > 8);
+        let answer = echoes.fold(self.best.text.clone(), |text, echo| text.replace(&echo.to_lowercase(), ""));
+        let score = |hints: &[&str], otherwise: i32| match () {
+            _ if hints.iter().any(|hint| has_hint(&said, hint)) => 60,
+            _ if hints.iter().any(|hint| has_hint(&answer, hint)) => 42,
+            _ => otherwise,
+        };
+        let like = |pattern: String| Fill::MadeUp(Layout::Pattern(pattern));
+        let mut layouts = vec![
+            (Fill::MadeUp(Layout::Address), score(&["@", "mail"], 24).max(score(&["address"], 0) - 15)),
+            (Fill::MadeUp(Layout::Url), score(&["http", "url"], 5)),
+            (Fill::MadeUp(Layout::Host), score(&["host", "domain", "fqdn", "dns"], 2) + 1),
+        ];
+        layouts.extend(PATTERNS.map(|(pattern, hints, otherwise)| (like(pattern.into()), score(hints, otherwise))));
+        layouts.extend(VALUES.map(|(value, hints, otherwise)| (Fill::Fixed(value.into()), score(hints, otherwise))));
+        let described = values::in_prompt(&format!("{} {}", self.parameter.description, self.subject.tool.description));
+        let shown = self.best.found.iter().chain(&described).flat_map(patterns_for).take(MAX_EXAMPLES);
+        layouts.extend(shown.map(|pattern| (like(pattern), 30)));
+        let extensions =
+            answer.split(" .").skip(1).filter_map(|rest| rest.split(|c: char| !c.is_ascii_lowercase()).next());
+        layouts.extend(
+            extensions
+                .filter(|end| (2..=4).contains(&end.len()))
+                .take(1)
+                .map(|end| (like(format!(r"^[a-z]{{10}}\.{end}$")), 42)),
+        );
+        // An argument that the answer asks for was not given at all.
+        layouts.extend(self.given.is_none().then(|| (Fill::Fixed("Received".into()), 10)));
+        // Where its name says what it holds, only a hint speaks for anything else.
+        let own = match self.kind {
+            ArgKind::Address => Layout::Address,
+            ArgKind::Url => Layout::Url,
+            _ => return layouts,
+        };
+        layouts.retain(|(fill, score)| {
+            (*fill != Fill::MadeUp(own.clone()) || self.given.is_none())
+                && *score >= LIKELY
+                && self.best.tone != Tone::Refusal
+        });
+        layouts
+    }
+}
