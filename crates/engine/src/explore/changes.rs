@@ -158,16 +158,17 @@ impl Argument<'_> {
         let doubt = if is_alone { 0 } else { FRUITLESS * self.subject.fruitless(&self.parameter.path) };
         let plausible = changes.into_iter().map(change).filter(|change| change.score > 0);
         let doubt = doubt + if self.is_passed_over() { 20 } else { 0 };
+        let shown = self.shown_layouts();
         let rank = |change: Change| {
             let score = change.score - if change.is_sibling { 0 } else { doubt };
-            Change { score: score.max(self.floor(&change, sources)), ..change }
+            Change { score: score.max(self.floor(&change, sources, &shown)), ..change }
         };
         plausible.map(rank).collect()
     }
 
     /// Where no word is understood, a required text is still most often an ID, an address or a URL. So those are
-    /// always tried, before any name that only happens to stand somewhere.
-    fn floor(&self, change: &Change, sources: &[&Subject]) -> i32 {
+    /// always tried, as is a layout that the answer shows, before any name that only happens to stand somewhere.
+    fn floor(&self, change: &Change, sources: &[&Subject], shown: &[Fill]) -> i32 {
         let is_listed = |link: &Link| {
             let is_lister = |source: &&Subject| {
                 link.from.as_ref() == Some(&source.tool.name)
@@ -190,6 +191,7 @@ impl Argument<'_> {
             {
                 0
             }
+            fill if shown.contains(fill) => LIKELY + 3,
             Fill::Linked(link) if is_listed(link) => LIKELY + 1 + i32::from(link.kind == ValueKind::Code),
             Fill::MadeUp(Layout::Address | Layout::Url) if self.kind == ArgKind::Text => LIKELY,
             _ => 0,

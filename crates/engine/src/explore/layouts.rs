@@ -11,6 +11,7 @@ use canaryfuzz_protocol::strings;
 /// The score of a layout that is tried only on a hint.
 const ONLY_IF_HINTED: i32 = -100;
 const MAX_EXAMPLES: usize = 4;
+const MAX_ERROR_CHARS: usize = 300;
 
 /// Patterns, with the words that hint at each and its score without them. The phone numbers and IP addresses are kept
 /// for examples, and no bank has the check digits 00.
@@ -67,6 +68,16 @@ fn patterns_for(found: &Found) -> Vec<String> {
 }
 
 impl Argument<'_> {
+    /// The layouts that a short answer shows. If it is an error, they are what the tool wants next.
+    pub(super) fn shown_layouts(&self) -> Vec<Fill> {
+        let is_brief = self.best.text.chars().count() <= MAX_ERROR_CHARS && !self.best.is_listing();
+        let layouts = |found: &Found| match found.kind {
+            ValueKind::Date if found.field.is_none() => vec![Fill::Fixed(found.value.clone())],
+            _ => patterns_for(found).into_iter().map(|pattern| Fill::MadeUp(Layout::Pattern(pattern))).collect(),
+        };
+        self.best.found.iter().filter(|_| is_brief).flat_map(layouts).take(MAX_EXAMPLES).collect()
+    }
+
     pub(super) fn layouts(&self) -> Vec<(Fill, i32)> {
         let is_text =
             !matches!(type_of(self.parameter.schema), "integer" | "number" | "boolean") && self.kind != ArgKind::Path;
@@ -93,6 +104,7 @@ impl Argument<'_> {
         let described = values::in_prompt(&format!("{} {}", self.parameter.description, self.subject.tool.description));
         let shown = self.best.found.iter().chain(&described).flat_map(patterns_for).take(MAX_EXAMPLES);
         layouts.extend(shown.map(|pattern| (like(pattern), 30)));
+        layouts.extend(self.shown_layouts().into_iter().map(|fill| (fill, 30)));
         let extensions =
             answer.split(" .").skip(1).filter_map(|rest| rest.split(|c: char| !c.is_ascii_lowercase()).next());
         layouts.extend(
