@@ -25,6 +25,7 @@ mod measure;
 mod models;
 mod office;
 mod own_files;
+mod picky_tools;
 mod processes;
 mod project;
 mod proof;

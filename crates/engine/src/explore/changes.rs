@@ -1,6 +1,7 @@
 //! The changes that might make a call valid, the likeliest first. Names and words only order them: what a change
 //! does is settled by trying it.
 
+use super::layouts::PHONE;
 use super::links::terms;
 use super::outcome::Outcome;
 use super::subject::Subject;
@@ -102,7 +103,12 @@ impl Argument<'_> {
             ArgKind::Choice => {
                 self.choices().into_iter().map(|(value, score)| (Fill::Fixed(value), ChangeKind::Swap, score)).collect()
             }
-            ArgKind::Amount => self.amounts().collect(),
+            // A number that is no integer may still be an ID, if another tool gives one under its name.
+            ArgKind::Amount => {
+                let links = sources.iter().filter(|_| is_open).flat_map(|source| self.links_to(source, task));
+                let named = links.filter(|(_, score)| *score >= ASSUMABLE).map(|(fill, score)| (fill, kind, score));
+                named.chain(self.amounts()).collect()
+            }
             _ => {
                 let others = sources.iter().filter(|_| is_open).flat_map(|source| self.links_to(source, task));
                 let layouts = self.layouts().into_iter().filter(|_| is_open && settled.is_none());
@@ -144,6 +150,7 @@ impl Argument<'_> {
                 is_hinted: score + weight >= LIKELY,
                 is_assumable: is_plain
                     && !self.may_open
+                    && self.kind != ArgKind::Amount
                     && score >= ASSUMABLE
                     && self.given.is_some()
                     && !is_prose(&self.parameter),
@@ -166,7 +173,7 @@ impl Argument<'_> {
         plausible.map(rank).collect()
     }
 
-    /// Where no word is understood, a required text is still most often an ID, an address or a URL. So those are
+    /// Where no word is understood, a required text is still most often an ID, an address, a URL or a phone number. So those are
     /// always tried, as is a layout that the answer shows, before any name that only happens to stand somewhere.
     fn floor(&self, change: &Change, sources: &[&Subject], shown: &[Fill]) -> i32 {
         let is_listed = |link: &Link| {
@@ -191,9 +198,10 @@ impl Argument<'_> {
             {
                 0
             }
-            fill if shown.contains(fill) => LIKELY + 3,
+            fill if shown.contains(fill) => LIKELY + 3 + i32::from(self.is_named()),
             Fill::Linked(link) if is_listed(link) => LIKELY + 1 + i32::from(link.kind == ValueKind::Code),
             Fill::MadeUp(Layout::Address | Layout::Url) if self.kind == ArgKind::Text => LIKELY,
+            Fill::MadeUp(Layout::Pattern(pattern)) if pattern == PHONE && self.kind == ArgKind::Text => LIKELY,
             _ => 0,
         }
     }
@@ -311,7 +319,13 @@ impl Argument<'_> {
                     && one.value != "0"
             })
             .take(3);
-        let bounds = bounds.map(|one| (one.value.clone(), if self.best.tone < Tone::Unclear { 30 } else { 18 }));
+        // A sentence that gives numbers which the call did not may be giving the limits, in whatever language.
+        let score = |one: &Found| match () {
+            _ if one.field.is_none() && self.best.is_brief() && self.given.is_some() => LIKELY,
+            _ if self.best.tone < Tone::Unclear => 30,
+            _ => 18,
+        };
+        let bounds = bounds.map(move |one| (one.value.clone(), score(one)));
         let values = bounds.chain([("10".into(), 6), ("500".into(), 5)]).filter(move |_| is_due);
         values.map(|(value, score)| (Fill::Fixed(value), ChangeKind::Swap, score))
     }

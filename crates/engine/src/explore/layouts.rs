@@ -11,12 +11,12 @@ use canaryfuzz_protocol::strings;
 /// The score of a layout that is tried only on a hint.
 const ONLY_IF_HINTED: i32 = -100;
 const MAX_EXAMPLES: usize = 4;
-const MAX_ERROR_CHARS: usize = 300;
 
+pub const PHONE: &str = r"^\+1[2-7][2-8][0-9]55501[0-9]{2}$";
 /// Patterns, with the words that hint at each and its score without them. The phone numbers and IP addresses are kept
 /// for examples, and no bank has the check digits 00.
 const PATTERNS: [(&str, &[&str], i32); 5] = [
-    (r"^\+1[2-7][2-8][0-9]55501[0-9]{2}$", &["+", "tel", "phone"], 8),
+    (PHONE, &["+", "tel", "phone"], 8),
     (r"^198\.51\.100\.[12][0-4][0-9]$", &["ipv4", "ip ", "ip-", "_ip"], ONLY_IF_HINTED),
     ("^DE00[0-9]{18}$", &["iban"], ONLY_IF_HINTED),
     ("^#[a-z]{10}$", &["#"], ONLY_IF_HINTED),
@@ -70,12 +70,11 @@ fn patterns_for(found: &Found) -> Vec<String> {
 impl Argument<'_> {
     /// The layouts that a short answer shows. If it is an error, they are what the tool wants next.
     pub(super) fn shown_layouts(&self) -> Vec<Fill> {
-        let is_brief = self.best.text.chars().count() <= MAX_ERROR_CHARS && !self.best.is_listing();
         let layouts = |found: &Found| match found.kind {
             ValueKind::Date if found.field.is_none() => vec![Fill::Fixed(found.value.clone())],
             _ => patterns_for(found).into_iter().map(|pattern| Fill::MadeUp(Layout::Pattern(pattern))).collect(),
         };
-        self.best.found.iter().filter(|_| is_brief).flat_map(layouts).take(MAX_EXAMPLES).collect()
+        self.best.found.iter().filter(|_| self.best.is_brief()).flat_map(layouts).take(MAX_EXAMPLES).collect()
     }
 
     pub(super) fn layouts(&self) -> Vec<(Fill, i32)> {

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 /// As much of a result as says what became of its call.
 const KEPT_BYTES: usize = 2_000;
+const MAX_ERROR_CHARS: usize = 300;
 
 /// The result of a tool's last call in an experiment.
 #[derive(Clone, Debug)]
@@ -63,9 +64,21 @@ impl Outcome {
         let is_known =
             |one: &Found| first.found.contains(one) || others.iter().any(|(_, other)| other.found.contains(one));
         let is_a_list = |outcome: &Outcome| {
-            outcome.tone >= Tone::Unclear && (outcome.is_listing() || outcome.text.starts_with('['))
+            outcome.tone >= Tone::Unclear && (outcome.is_listing() || outcome.text.starts_with(['[', '{']))
         };
         is_a_list(self) && (is_a_list(first) || first.found.is_empty()) && !self.found.iter().all(is_known)
+    }
+
+    /// Whether it is short enough to be an error, and lists nothing.
+    pub fn is_brief(&self) -> bool {
+        self.text.chars().count() <= MAX_ERROR_CHARS && !self.is_listing()
+    }
+
+    /// Whether it gives an ID where the other gives none, as a call that made something does.
+    pub fn has_a_handle_beyond(&self, other: &Outcome) -> bool {
+        let is_handle =
+            |one: &Found| one.kind == ValueKind::Code || (one.kind == ValueKind::Number && one.field.is_some());
+        self.found.iter().any(is_handle) && !other.found.iter().any(is_handle)
     }
 
     /// Whether it gives clearly more data than the other.
@@ -93,7 +106,8 @@ impl Judge {
             found.extend(new);
         }
         let may_read = tool.effect == Effect::Read || tool.has_unknown_effect();
-        let said = without_stack(&result.text);
+        let (said, notice) = without_notice(&without_stack(&result.text), &tool.name);
+        found.retain(|one| !notice.contains(&one.value) || said.contains(&one.value));
         let text = plain(&said);
         // What the call itself quoted shows nothing.
         let shows = |call: &ObservedCall, text: &str| {
@@ -124,6 +138,16 @@ impl Judge {
             tone => tone,
         };
         outcome
+    }
+}
+
+/// A result, and the notice about the tool that a framework has put after it, such as how often it was called.
+fn without_notice(result: &str, tool: &str) -> (String, String) {
+    let text = serde_json::from_str::<String>(result).unwrap_or_else(|_| result.to_owned());
+    let is_notice = |rest: &str| rest.starts_with(['[', '<']) && (rest.contains(tool) || rest.contains("tool"));
+    match text.rsplit_once("\n\n") {
+        Some((own, rest)) if is_notice(rest) => (own.to_owned(), rest.to_owned()),
+        _ => (text, String::new()),
     }
 }
 

@@ -300,7 +300,11 @@ impl Subject {
             self.call.iter().all(|(path, _)| *path != change.path) && change.fill == Fill::Fixed("false".into());
         let frees_the_tool = is_flag && (was_on || old.text.contains(&name) && !new.text.contains(&name));
         // The first object may be one that the tool cannot act on, which hid the faults in the other arguments.
-        if frees_the_tool || ((change.is_sibling || change.is_another_operation) && self.tool.effect != Effect::Read) {
+        let takes_a_bound = self.call.iter().all(|(path, _)| *path != change.path)
+            && old.found.iter().any(|one| change.fill == Fill::Fixed(one.value.clone()));
+        let may_be_further =
+            change.is_sibling || change.is_another_operation || takes_a_bound || new.has_a_handle_beyond(old);
+        if frees_the_tool || (may_be_further && self.tool.effect != Effect::Read) {
             self.add_alternative(self.call.clone(), true);
             self.keep(call, new);
         } else {

@@ -68,12 +68,18 @@ static QUOTED: LazyLock<Regex> = LazyLock::new(|| {
 });
 /// What follows a colon or stands in brackets, which may be a list.
 static LISTED: LazyLock<Regex> = LazyLock::new(|| pattern(r"[:：(（\[][ \t]*([^:：()（）\[\]\n]+)"));
+/// Choices with no colon before them: words joined by bars, or by commas at the end of a sentence.
+static CHOICES: LazyLock<Regex> = LazyLock::new(|| {
+    let word = r"[\p{L}\p{N}_-]+";
+    pattern(&format!(r"{word}(?:\|{word})+|(?:{word}, )+{word}(?: \p{{L}}+ {word})?\.?$"))
+});
 static ITEM_END: LazyLock<Regex> = LazyLock::new(|| pattern(r"[,，、;|]|\s/\s"));
 static LINE_START: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?m)^[ \t]*(?:[-*•] +|[0-9]+[.)] +)?([^:：|,(（\t\n]+?)[ \t]*(?:$|[:：|,(（\t]| [-–—] )")
 });
-static DATE: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(?:$|T| [0-9])|^[0-9]{1,2}:[0-9]{2}"));
+static DATE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(?:$|T| [0-9])|^[0-9]{1,2}(?::[0-9]{2}|[./-][0-9]{1,2}[./-][0-9]{4}$)")
+});
 
 /// A result without the frames of a stack trace, which say nothing of the call and name files that are no data.
 pub fn without_stack(result: &str) -> Cow<'_, str> {
@@ -189,7 +195,9 @@ impl Finder {
 
     /// The items of each list in a sentence.
     fn lists(&mut self, text: &str) {
-        for list in LISTED.captures_iter(text).filter_map(|found| found.get(1)) {
+        let introduced = LISTED.captures_iter(text).filter_map(|found| found.get(1));
+        let is_one_line = !text.trim().contains('\n');
+        for list in introduced.chain(is_one_line.then(|| CHOICES.find(text)).flatten()) {
             let listed = list.as_str().split(". ").next().unwrap_or_default();
             let items =
                 ITEM_END.split(listed).filter(|_| ITEM_END.is_match(listed) || listed.split_whitespace().count() <= 2);
@@ -213,7 +221,7 @@ impl Finder {
             let mut parts = found.iter().skip(1).flatten().map(|part| part.as_str());
             let (key, value) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
             self.add(Some(key), key, value.trim_end_matches('.'));
-            if is_record && value.contains([':', '：']) {
+            if is_record && value.contains([':', '：', '|']) {
                 self.lists(value);
             }
         }
