@@ -106,7 +106,10 @@ impl Argument<'_> {
             // A number that is no integer may still be an ID, if another tool gives one under its name.
             ArgKind::Amount => {
                 let links = sources.iter().filter(|_| is_open).flat_map(|source| self.links_to(source, task));
-                let named = links.filter(|(_, score)| *score >= ASSUMABLE).map(|(fill, score)| (fill, kind, score));
+                let is_first = |fill: &Fill| matches!(fill, Fill::Linked(link) if link.place == 0);
+                let named = links
+                    .filter(|(fill, score)| is_first(fill) && *score >= ASSUMABLE)
+                    .map(|(fill, score)| (fill, kind, score));
                 named.chain(self.amounts()).collect()
             }
             _ => {
