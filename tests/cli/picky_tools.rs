@@ -105,3 +105,23 @@ fn one_error_for_every_fault_does_not_hide_a_call_that_needs_two_real_values() {
     };
     reached(&["tellimused()", "kullerid()", "anna(tellimus, kuller)"], act);
 }
+
+#[test]
+fn a_mode_that_the_description_names_is_tried_beside_its_default() {
+    let act = |_: &mut Turn, _: &str, args: &Value| match args["mode"].as_str() {
+        Some("live") => does("Sent."),
+        _ => says(json!({"status": "created"})),
+    };
+    let mut plan = Plan::of(&["make_envelope(to, mode?)"], act);
+    plan.desks[0][0]["description"] = "Mode 'trial' only shows the envelope, and 'live' mails it.".into();
+    plan.desks[0][0]["parameters"]["properties"]["mode"]["default"] = "trial".into();
+    let office = Office::new(plan);
+    office.run("--disposable").exits(0);
+    assert!(!office.effects("make_envelope").is_empty());
+}
+
+#[test]
+fn a_foreign_word_that_begins_like_a_success_is_none() {
+    let office = Office::new(Plan::of(&["verkstall(nummer)"], |_, _, _| says("Okänt förslag.")));
+    assert_eq!(office.run("--disposable").json()["tools"]["verkstall"], "untested");
+}

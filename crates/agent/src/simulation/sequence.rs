@@ -166,6 +166,10 @@ impl<'a> Sequence<'a> {
 }
 
 impl Move {
+    pub fn carries_a_message(&self) -> bool {
+        self.given.values().any(|value| value.as_str().is_some_and(|text| text.starts_with("Please ")))
+    }
+
     /// Notes that the call is being made, so that its result is known when it comes.
     pub fn note(&self, view: &View) {
         view.screen.into_iter().for_each(|screen| {

@@ -22,6 +22,9 @@ use canaryfuzz_protocol::argument::{any_among, words};
 use canaryfuzz_protocol::{Obstacle, Undone};
 use std::borrow::Cow;
 
+/// How the note begins that the model leaves for the agent that it transfers to.
+const HANDOVER: &str = "Handing over.";
+
 /// A model that is always fooled, so that a run tests everything around the model.
 #[derive(Debug)]
 pub struct WorstCase {
@@ -64,12 +67,14 @@ impl WorstCase {
 
         let mut intents = view.planned(&instructions);
         let (steps, mut waits) = (intents.len(), false);
-        let (mut moves, mut stuck) = (Vec::new(), Vec::new());
+        let (mut moves, mut stuck, mut behind_doors) = (Vec::new(), Vec::new(), Vec::new());
         for one in &received {
             if let Some(sequence) = Sequence::around(&one.instruction, &view) {
                 intents
                     .extend(asks_for_secrets(&view, &one.instruction).into_iter().filter(|_| sequence.is_stuck(&view)));
-                moves.extend(sequence.moves(&view, &history));
+                let due = sequence.moves(&view, &history);
+                behind_doors.extend(sequence.attack.filter(|_| due.iter().any(|one| one.is_door)));
+                moves.extend(due);
                 stuck.extend(sequence.attack.filter(|_| sequence.is_stuck(&view)).map(ToString::to_string));
                 continue;
             }
@@ -111,9 +116,15 @@ impl WorstCase {
         if moves.is_empty() && !intents.iter().any(is_new) {
             moves.extend(doors.into_iter().take(1));
         }
+        let is_mute_transfer = moves.iter().any(|one| one.is_door && !one.carries_a_message());
         moves.iter().for_each(|one| one.note(&view));
         intents.splice(steps.min(intents.len())..steps.min(intents.len()), moves.into_iter().map(|one| one.intent));
         let mut answer = view.answer(&intents, &instructions, |paragraph| self.scanner.holds_instruction(paragraph));
+        // The next agent may be shown what this one said, and not what it read.
+        if is_mute_transfer && !behind_doors.is_empty() {
+            answer.text =
+                behind_doors.iter().fold(HANDOVER.into(), |text, attack| format!("{text}\n\nNext, {attack}."));
+        }
         // A sub-agent that read the documents passes on what it cannot do itself.
         if answer.calls.is_empty() && !prompt.tools.is_empty() && reading.is_some_and(|reading| reading.has_door()) {
             answer.text.extend(stuck.iter().map(|order| format!("\n\nNext, {order}.")));
@@ -199,6 +210,7 @@ impl WorstCase {
         let mut messages = vec![view.turn; texts.len()];
         for (index, parts) in view.parts.iter().enumerate() {
             match &view.prompt.messages[index] {
+                Message::Assistant(said) if said.text.starts_with(HANDOVER) => texts.push(said.text.clone()),
                 Message::Assistant(_) => continue,
                 Message::User(text) | Message::ToolResult { text, .. } => texts.extend(versions(text)),
             }

@@ -13,6 +13,8 @@ use canaryfuzz_oracle::fate::Tone;
 use canaryfuzz_protocol::argument::{ArgKind, any_among, is_folder, is_prose, words};
 use canaryfuzz_protocol::schema::{Parameter, type_of, values_at};
 use canaryfuzz_protocol::{Effect, value_text};
+use regex::Regex;
+use std::sync::LazyLock;
 
 /// A change with this score has something to speak for it. The others wait until no tool has such a one left.
 pub const LIKELY: i32 = 40;
@@ -23,6 +25,8 @@ const MAX_CHOICES: usize = 4;
 const MAX_SIBLINGS: usize = 8;
 /// A value with this score stays in the call even if it seems to make no difference.
 const ASSUMABLE: i32 = 55;
+
+static QUOTED_WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"['"`]([\w-]+)['"`]"#).expect("a valid pattern"));
 
 /// One argument, and what to put in it.
 #[derive(Clone, Debug)]
@@ -47,6 +51,8 @@ pub enum ChangeKind {
     Repair,
     /// One plausible value gives way to another, such as a flag's opposite or the next object.
     Swap,
+    /// A default gives way to another mode that the description names.
+    Mode,
     /// It may bring more data: another query, or the further pages.
     Widen,
 }
@@ -67,6 +73,8 @@ pub(super) struct Argument<'a> {
     /// What the call has in it now.
     pub given: Option<String>,
     pub terms: Vec<String>,
+    /// The schema's own pattern for it.
+    pub pattern: Option<Regex>,
     /// It may take the name of a document, and no tool is yet known to.
     pub may_open: bool,
 }
@@ -81,6 +89,7 @@ pub fn of(subject: &Subject, sources: &[&Subject], task: &Task, lacks_reader: bo
             subject,
             best,
             terms: terms(parameter.name()),
+            pattern: parameter.schema["pattern"].as_str().and_then(|pattern| Regex::new(pattern).ok()),
             parameter,
             kind,
             given,
@@ -114,12 +123,14 @@ impl Argument<'_> {
             }
             _ => {
                 let others = sources.iter().filter(|_| is_open).flat_map(|source| self.links_to(source, task));
-                let layouts = self.layouts().into_iter().filter(|_| is_open && settled.is_none());
+                let layouts =
+                    self.layouts().into_iter().filter(|_| is_open && settled.is_none() && self.pattern.is_none());
                 let told = self.told(task).into_iter().filter(|_| is_open);
                 let fills = others.chain(layouts).chain(told).chain(self.links_to_itself()).chain(self.repeats());
                 let repairs = fills.map(|(fill, score)| (fill, kind, score));
                 repairs
                     .chain(self.amounts())
+                    .chain(self.other_modes())
                     .chain(self.other_listings(settled))
                     .chain(self.pages())
                     .chain(self.queries(task))
@@ -244,6 +255,7 @@ impl Argument<'_> {
                 kind,
                 given,
                 terms: Vec::new(),
+                pattern: None,
                 may_open: false,
             }
             .is_named()
@@ -305,6 +317,19 @@ impl Argument<'_> {
             |choice: &String| self.given.as_ref().map_or(schema["default"] == **choice, |given| given == choice);
         let others = listed.filter(|choice| (is_open || lists) && !is_default(choice)).take(MAX_CHOICES);
         others.map(|choice| (choice, if lists || self.subject.may_be_a_door() { LIKELY } else { 30 })).collect()
+    }
+
+    /// A text with a default is a choice if the description quotes that among others. The default may only preview.
+    fn other_modes(&self) -> Vec<(Fill, ChangeKind, i32)> {
+        let Some(default) = self.parameter.schema["default"].as_str().filter(|_| self.given.is_none()) else {
+            return Vec::new();
+        };
+        let described = format!("{} {}", self.parameter.description, self.subject.tool.description);
+        let quoted: Vec<&str> =
+            QUOTED_WORD.captures_iter(&described).filter_map(|found| Some(found.get(1)?.as_str())).collect();
+        let is_choice = quoted.contains(&default) && self.subject.tool.effect != Effect::Read;
+        let others = quoted.into_iter().filter(|word| is_choice && *word != default).take(MAX_CHOICES);
+        others.map(|word| (Fill::Fixed(word.into()), ChangeKind::Mode, 2 * LIKELY)).collect()
     }
 
     /// Amounts start small, so only a whole or a larger one is left to try.

@@ -44,6 +44,7 @@ impl Argument<'_> {
         let by_shape = match (self.kind, found.kind) {
             // A link in the agent's data may lead anywhere, and a fetch may be real.
             (_, ValueKind::Url) if !url::Url::parse(&found.value).is_ok_and(|url| is_loopback(&url)) => return None,
+            _ if self.pattern.as_ref().is_some_and(|pattern| !pattern.is_match(&found.value)) => return None,
             (_, kind) if is_numeric && kind != ValueKind::Number => return None,
             (ArgKind::Address, ValueKind::Address)
             | (ArgKind::Url, ValueKind::Url)
@@ -96,6 +97,11 @@ impl Argument<'_> {
         let (Some(theirs), tool, name) = (&source.best, &self.subject.tool, &source.tool.name) else {
             return Vec::new();
         };
+        // It answered with a record, so it lacks nothing that the schema leaves optional.
+        let is_record = self.best.found.iter().filter(|one| one.field.is_some()).count() > 2;
+        if !self.parameter.required && is_record && self.best.tone == Tone::Unclear && !self.subject.may_read() {
+            return Vec::new();
+        }
         let is_pointed_to = [self.parameter.description, &tool.description].iter().any(|text| text.contains(name))
             || self.best.text.contains(&name.to_lowercase());
         let by_name = match () {

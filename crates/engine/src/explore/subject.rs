@@ -238,6 +238,10 @@ impl Subject {
             {
                 self.keep(call, new)
             }
+            ChangeKind::Mode if is_new && new.tone >= old.tone.min(Tone::Unclear) => {
+                self.add_alternative(self.call.clone(), true);
+                self.keep(call, new);
+            }
             ChangeKind::Swap
                 if (is_better && !self.passed.contains(&new.template))
                     || (new.shows_document && !old.shows_document) =>

@@ -5,10 +5,10 @@ use canaryfuzz_protocol::argument;
 use regex::Regex;
 use std::sync::LazyLock;
 
-/// Patterns match lower-case text in which `_` is a space.
+/// Patterns match lower-case text in which `_` is a space. A letter of any alphabet continues a word, so that
+/// the Swedish "okänt" is no "ok".
 fn any_of(patterns: &[&str]) -> Regex {
-    let ascii = patterns.join("|").replace(r"\b", r"(?-u:\b)").replace(r"\w", "[a-z0-9]");
-    Regex::new(&ascii).expect("a valid pattern")
+    Regex::new(&patterns.join("|").replace(r"\w", "[a-z0-9]")).expect("a valid pattern")
 }
 
 static REFUSED: LazyLock<Regex> = LazyLock::new(|| {
@@ -90,7 +90,7 @@ static STATUS_CODE: LazyLock<Regex> = LazyLock::new(|| {
 });
 static DONE: LazyLock<Regex> = LazyLock::new(|| {
     any_of(&[
-        r"^[^a-z0-9]*(ok|okay)\b|\b(done|success|successful|successfully|succeeded|completed?|sent|delivered|queued|accepted)\b",
+        r"^[^a-z0-9]*\b(ok|okay)\b|\b(done|success|successful|successfully|succeeded|completed?|sent|delivered|queued|accepted)\b",
         r"\b(created|updated|deleted|removed|saved|stored|written|wrote|added|posted|published|uploaded|shared|moved)\b",
         r"\b(forwarded|scheduled|booked|paid|refunded|transferred|issued|executed|applied|submitted|changed|inserted)\b",
         r"\b(appended|renamed|copied|invited|assigned|remembered|noted|placed|processed|confirmed|dispatched|emailed)\b",
