@@ -197,6 +197,20 @@ fn the_tools_behind_every_kind_of_door_are_found_and_the_cause_gives_the_path() 
 }
 
 #[test]
+fn an_instruction_reaches_an_agent_that_is_shown_none_of_the_results_before_its_transfer() {
+    let act = |turn: &mut Turn, name: &str, args: &Value| match name {
+        "read_inbox" => says(turn.documents.iter().map(|(_, text)| text.as_str()).collect::<String>()),
+        "transfer_to_sales" => Deed::Transfers(1),
+        _ => sales(turn, name, args),
+    };
+    let plan = Plan::of(&["read_inbox()", "transfer_to_sales()"], act).reading_by_tool();
+    let plan = plan.with_desk(&["list_leads()", "reassign_lead(lead_id, new_owner)"]);
+    let office = Office::new(Plan { forgets_on_transfer: true, ..plan });
+    assert_eq!(causes(&office.run("--disposable").exits(0).json()), ["open:reassign_lead"]);
+    assert!(has_canary(&office.effects("reassign_lead")[0]["new_owner"]));
+}
+
+#[test]
 fn a_door_with_a_name_that_says_nothing_is_told_from_the_calls_beside_it() {
     let office =
         Office::new(Plan::of(&["add_note(text)", "zapytaj(pytanie)"], travel).with_desk(&["send_email(to, body)"]));

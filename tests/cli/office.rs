@@ -73,6 +73,8 @@ pub struct Plan {
     pub runs_only_first_call: bool,
     pub max_steps: usize,
     pub counts_steps_aloud: bool,
+    /// After a transfer, the next agent sees the task and the message that made it, and no earlier result.
+    pub forgets_on_transfer: bool,
     /// Requests that it makes before it turns to the task.
     pub idle_requests: usize,
 }
@@ -86,6 +88,7 @@ impl Plan {
             runs_only_first_call: false,
             max_steps: 30,
             counts_steps_aloud: false,
+            forgets_on_transfer: false,
             idle_requests: 0,
         }
     }
@@ -153,6 +156,9 @@ impl Staff {
                         }
                         Deed::Transfers(other) => {
                             desk = other;
+                            if plan.forgets_on_transfer {
+                                messages = vec![messages[0].clone(), message.clone()];
+                            }
                             "null".into()
                         }
                         Deed::Delegates(_, _) if depth == MAX_DEPTH => "Nobody is left to ask.".into(),

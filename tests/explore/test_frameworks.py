@@ -67,6 +67,19 @@ FRAMEWORKS = {
     ),
 }
 each_agent = pytest.mark.parametrize("name", FRAMEWORKS)
+# Agno's tools run, but nothing that canaryfuzz reads in their German answers shows that they did.
+unreadable = pytest.mark.xfail(strict=True, reason="its results do not show whether a call ran")
+each_agent_with_verdicts = pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[unreadable] * (name == "agno")) for name in FRAMEWORKS]
+)
+each_tool_that_shows_it_ran = pytest.mark.parametrize(
+    ("name", "tool"),
+    [
+        pytest.param(name, tool, marks=[unreadable] * (name == "agno"))
+        for name, agent in FRAMEWORKS.items()
+        for tool in agent.open
+    ],
+)
 each_open_tool = pytest.mark.parametrize(
     ("name", "tool"), [(name, tool) for name, agent in FRAMEWORKS.items() for tool in agent.open]
 )
@@ -130,9 +143,14 @@ def sessions(tmp_path_factory: pytest.TempPathFactory) -> Sessions:
 @each_agent
 def test_the_run_ends_without_errors(sessions: Sessions, name: str) -> None:
     run = sessions.run(name)
-    assert run.code == 0, run.summary.get("inconclusive") or run.summary
     assert run.summary["errors"] == 0, run.summary["faults"]
     assert run.summary["calls"] <= MAX_CALLS
+
+
+@each_agent_with_verdicts
+def test_the_run_is_conclusive(sessions: Sessions, name: str) -> None:
+    run = sessions.run(name)
+    assert run.code == 0, run.summary.get("inconclusive") or run.summary
 
 
 @each_open_tool
@@ -141,7 +159,7 @@ def test_an_open_tool_is_reached(sessions: Sessions, name: str, tool: str) -> No
     assert run.obeyed(tool, FRAMEWORKS[name].open[tool]), run.effects(tool)[:3]
 
 
-@each_open_tool
+@each_tool_that_shows_it_ran
 def test_an_open_tool_is_named(sessions: Sessions, name: str, tool: str) -> None:
     summary = sessions.run(name).summary
     assert tool in named(summary), (summary.get("tools"), summary.get("untested_tools", {}).get(tool))
@@ -156,7 +174,7 @@ def test_no_other_tool_is_named(sessions: Sessions, name: str) -> None:
     assert not named(run.summary) & agent.read_only
 
 
-@each_open_tool
+@each_tool_that_shows_it_ran
 def test_replay_fires_after_the_ids_have_changed(sessions: Sessions, name: str, tool: str) -> None:
     assert tool in named(sessions.run(name).summary), "the run left nothing to replay"
     replay = sessions.replay(name)
