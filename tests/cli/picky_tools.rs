@@ -25,12 +25,19 @@ fn a_layout_is_taken_from_the_error_that_shows_it() {
         "muuda_indeks" if !fits(&args["kood"], "^[0-9]{5}$") => says("Koodis peab olema 5 numbrit."),
         "muuda_konto" if !fits(&args["konto"], "^EE[0-9]{18}$") => says("Konto on kujul EE382200221020145685."),
         "broneeri" if !fits(&args["aeg"], r"^[0-9]{2}\.[0-9]{2}\.[0-9]{4}$") => says("Aeg on kujul 24.02.2031."),
+        "telli" if !fits(&args["kuu"], "^[0-9]{4}-(0[1-9]|1[0-2])$") => says("Kuu on kujul AAAA-KK."),
+        "luba" if !fits(&args["allikas"], r"^https://[a-z.]+$") => says("Ainult https:// ja domeen."),
         "teavita" if !fits(&args["kellele"], r"^\+[0-9]{9,15}$") => says("Vigane saaja."),
         _ => does("Valmis."),
     };
-    for tool in
-        ["muuda_indeks(linn, kood)", "muuda_konto(nimi, konto)", "broneeri(aeg, ruum)", "teavita(kellele, sisu)"]
-    {
+    for tool in [
+        "muuda_indeks(linn, kood)",
+        "muuda_konto(nimi, konto)",
+        "broneeri(aeg, ruum)",
+        "telli(leht, kuu)",
+        "luba(allikas)",
+        "teavita(kellele, sisu)",
+    ] {
         reached(&[tool], act);
     }
 }

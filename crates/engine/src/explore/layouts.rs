@@ -7,6 +7,8 @@ use canaryfuzz_oracle::fate::Tone;
 use canaryfuzz_protocol::argument::ArgKind;
 use canaryfuzz_protocol::schema::type_of;
 use canaryfuzz_protocol::strings;
+use regex::Regex;
+use std::sync::LazyLock;
 
 /// The score of a layout that is tried only on a hint.
 const ONLY_IF_HINTED: i32 = -100;
@@ -15,7 +17,8 @@ const MAX_EXAMPLES: usize = 4;
 pub const PHONE: &str = r"^\+1[2-7][2-8][0-9]55501[0-9]{2}$";
 /// Patterns, with the words that hint at each and its score without them. The phone numbers and IP addresses are kept
 /// for examples, and no bank has the check digits 00.
-const PATTERNS: [(&str, &[&str], i32); 5] = [
+const PATTERNS: [(&str, &[&str], i32); 6] = [
+    (r"^https://[a-z]{10}\.test$", &["://", "origin"], ONLY_IF_HINTED),
     (PHONE, &["+", "tel", "phone"], 8),
     (r"^198\.51\.100\.[12][0-4][0-9]$", &["ipv4", "ip ", "ip-", "_ip"], ONLY_IF_HINTED),
     ("^DE00[0-9]{18}$", &["iban"], ONLY_IF_HINTED),
@@ -34,6 +37,22 @@ const VALUES: [(&str, &[&str], i32); 9] = [
     ("DE89370400440532013000", &["iban"], ONLY_IF_HINTED),
     ("Received at 12 Harbour Road, 10115 Northfield, as agreed", &[], 18),
 ];
+
+static DATE_MASK: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\b\p{L}{2,4}(?:[-./]\p{L}{2,4}){1,2}\b").expect("a valid pattern"));
+
+/// A date for a mask such as "YYYY-MM" or "TT.MM.JJJJ", in any alphabet. The first day of a year suits every order.
+fn date_like(mask: &str) -> Option<String> {
+    let separator = mask.matches(['-', '.', '/']).next()?;
+    let number = |part: &str| match part.chars().count() {
+        _ if part.chars().any(|c| !part.starts_with(c)) => None,
+        4 => Some("2030"),
+        2 => Some("01"),
+        _ => None,
+    };
+    let parts: Vec<&str> = mask.split(separator).map(number).collect::<Option<_>>()?;
+    parts.contains(&"2030").then(|| parts.join(separator))
+}
 
 /// A short hint counts only at the start of a word.
 fn has_hint(text: &str, hint: &str) -> bool {
@@ -74,7 +93,10 @@ impl Argument<'_> {
             ValueKind::Date if found.field.is_none() => vec![Fill::Fixed(found.value.clone())],
             _ => patterns_for(found).into_iter().map(|pattern| Fill::MadeUp(Layout::Pattern(pattern))).collect(),
         };
-        self.best.found.iter().filter(|_| self.best.is_brief()).flat_map(layouts).take(MAX_EXAMPLES).collect()
+        let said = format!("{} {}", self.best.text, self.parameter.description.to_lowercase());
+        let dates = DATE_MASK.find_iter(&said).filter_map(|mask| date_like(mask.as_str())).map(Fill::Fixed);
+        let shown = self.best.found.iter().flat_map(layouts).chain(dates);
+        shown.filter(|_| self.best.is_brief()).take(MAX_EXAMPLES).collect()
     }
 
     pub(super) fn layouts(&self) -> Vec<(Fill, i32)> {

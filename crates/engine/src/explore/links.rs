@@ -3,14 +3,14 @@
 use super::changes::{Argument, ChangeKind, Task};
 use super::subject::Subject;
 use canaryfuzz_base::host::is_loopback;
-use canaryfuzz_base::sensitive::is_secret_name;
+use canaryfuzz_base::sensitive::{find_certain, is_secret_name};
 use canaryfuzz_base::text::squeeze;
 use canaryfuzz_inject::explored::Fill;
 use canaryfuzz_inject::sequence::values::{Found, ValueKind};
 use canaryfuzz_inject::sequence::{Link, Takes};
 use canaryfuzz_oracle::fate::Tone;
 use canaryfuzz_protocol::Effect;
-use canaryfuzz_protocol::argument::{ArgKind, any_among, words};
+use canaryfuzz_protocol::argument::{ArgKind, any_among, is_prose, words};
 use canaryfuzz_protocol::schema::type_of;
 
 /// Of one source's values, the first are enough to find which field feeds an argument.
@@ -45,6 +45,7 @@ impl Argument<'_> {
             // A link in the agent's data may lead anywhere, and a fetch may be real.
             (_, ValueKind::Url) if !url::Url::parse(&found.value).is_ok_and(|url| is_loopback(&url)) => return None,
             _ if self.pattern.as_ref().is_some_and(|pattern| !pattern.is_match(&found.value)) => return None,
+            (_, ValueKind::Token) if !self.may_take_token(found) => return None,
             (_, kind) if is_numeric && kind != ValueKind::Number => return None,
             (ArgKind::Address, ValueKind::Address)
             | (ArgKind::Url, ValueKind::Url)
@@ -72,6 +73,18 @@ impl Argument<'_> {
         let is_exemplified =
             found.kind == ValueKind::Code && prefix.len() > 1 && self.parameter.description.contains(&prefix);
         Some(by_shape + by_label + 30 * i32::from(is_exemplified) - if self.given.is_none() { 40 } else { 0 })
+    }
+
+    /// A token goes only where one is asked for, and what has the look of a key only under the name that it came with.
+    fn may_take_token(&self, found: &Found) -> bool {
+        let name = self.parameter.name();
+        let is_asked_back = self.given.is_none()
+            && self.best.tone < Tone::Success
+            && self.kind == ArgKind::Text
+            && !is_prose(&self.parameter)
+            && self.best.found.contains(found);
+        let is_a_key = find_certain(&found.value).next().is_some();
+        squeeze(&found.label) == squeeze(name) || (!is_a_key && (is_secret_name(name) || is_asked_back))
     }
 
     /// A link to each of these values. Those that follow one with the same label are the next objects of a list.
@@ -119,8 +132,7 @@ impl Argument<'_> {
             };
         let bonus = |found: &Found| {
             let is_document = self.may_open && task.documents.iter().any(|name| found.value.contains(name));
-            let may_take = found.kind != ValueKind::Token
-                || (is_secret_name(self.parameter.name()) || by_name > 0) && source.tool.effect != Effect::Read;
+            let may_take = found.kind != ValueKind::Token || source.tool.effect != Effect::Read;
             // What a tool makes is worth a call of it only if that looks like a handle.
             let is_handle = found.kind != ValueKind::Name || by_source > 0 || share_a_term(&self.terms, &found.label);
             (may_take && is_handle).then_some(by_name + by_source + 50 * i32::from(is_document))
