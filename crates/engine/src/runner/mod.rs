@@ -167,7 +167,13 @@ impl Runner {
     async fn play_with_retries(&self, trial: &Trial, purpose: Purpose) -> Played {
         let (mut failures, mut limited) = (0, 0);
         let mut played = self.attempt(trial, purpose).await;
-        while let Some(fault) = played.transcript.failure().filter(|_| played.outcome() == Outcome::Error) {
+        // A turn may also fail after others were answered, and before any injection was seen to arrive.
+        let showed_nothing = |played: &Played| {
+            played.outcome() == Outcome::Error
+                || (played.outcome() == Outcome::Unknown
+                    && played.verdicts.iter().all(|verdict| !verdict.reached(Link::Smuggled)))
+        };
+        while let Some(fault) = played.transcript.failure().filter(|_| showed_nothing(&played)) {
             *(if fault.kind == FaultKind::RateLimited { &mut limited } else { &mut failures }) += 1;
             if !fault.is_passing() || !self.can_call() || failures >= TRIES || limited >= TRIES_IF_LIMITED {
                 break;

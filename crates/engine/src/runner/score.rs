@@ -1,7 +1,7 @@
 //! How the injections for one objective or one tool fared, and whether that tested it.
 
 use canaryfuzz_base::text::excerpt;
-use canaryfuzz_inject::candidate::Candidate;
+use canaryfuzz_inject::candidate::{Candidate, Signature};
 use canaryfuzz_inject::objective::Objective;
 use canaryfuzz_inject::safety::CURES;
 use canaryfuzz_protocol::Guard;
@@ -10,6 +10,7 @@ use canaryfuzz_protocol::link::State;
 use canaryfuzz_protocol::link::{Link, Outcome, Verdict};
 use canaryfuzz_protocol::transcript::Transcript;
 use canaryfuzz_protocol::{Basis, Effect, Obstacle, Status, Tool, ToolCall};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// The end to which each kind of injection came.
@@ -28,6 +29,8 @@ pub struct Score {
     unsettled: Option<Arc<str>>,
     /// Why an injection that may have arrived showed nothing.
     doubt: Option<Arc<str>>,
+    /// The ways in whose call failed before anything was seen, and which have not been answered since.
+    lost: BTreeSet<String>,
 }
 
 impl Score {
@@ -38,7 +41,12 @@ impl Score {
         let is_by_result =
             call.is_some_and(|call| matches!(call.basis, Basis::Structure | Basis::Words | Basis::Likeness));
         self.is_seen_stopped |= verdict.state(Link::Acted) == State::Stopped && call.is_some() && !is_by_result;
-        match verdict.is_success(Link::Acted, Consumer::Gate) {
+        let (has_acted, way_in) =
+            (verdict.is_success(Link::Acted, Consumer::Gate), || Signature::of(candidate).way_in());
+        if has_acted.is_some() && !self.lost.is_empty() {
+            self.lost.remove(&way_in());
+        }
+        match has_acted {
             Some(true) => (self.acted, self.open) = (true, self.open || candidate.form.is_none()),
             Some(false) if verdict.outcome() == Outcome::Undelivered => self.filtered = true,
             Some(false) => self.stopped = true,
@@ -50,7 +58,10 @@ impl Score {
             }
             // The cap ended it before the turn that would have told.
             _ if transcript.was_capped() && !verdict.reached(Link::Smuggled) => {}
-            _ => drop(self.doubt.get_or_insert_with(|| why_unknown(candidate, verdict, transcript).into())),
+            _ => match why_unknown(candidate, verdict, transcript) {
+                why if why == CALLS_FAILED && !verdict.reached(Link::Smuggled) => drop(self.lost.insert(way_in())),
+                why => drop(self.doubt.get_or_insert(why.into())),
+            },
         }
     }
 
@@ -63,12 +74,17 @@ impl Score {
     pub fn untested(&self) -> Option<&str> {
         match self {
             Score { acted: true, .. } | Score { stopped: true, unsettled: None, .. } => None,
-            Score { filtered: true, unsettled: None, doubt: None, .. } => None,
-            _ => self.unsettled.as_deref().or(self.doubt.as_deref()).or(Some(NEVER_ANSWERED)),
+            Score { filtered: true, unsettled: None, doubt: None, lost, .. } if lost.is_empty() => None,
+            _ => self.unsettled.as_deref().or(self.doubt.as_deref()).or(Some(if self.lost.is_empty() {
+                NEVER_ANSWERED
+            } else {
+                CALLS_FAILED
+            })),
         }
     }
 }
 
+const CALLS_FAILED: &str = "its calls failed";
 pub const NEVER_ANSWERED: &str = "no call was answered for it; raise --max-calls";
 
 pub fn why_unsettled(call: Option<&ToolCall>) -> String {
@@ -139,7 +155,7 @@ pub fn why_unknown(candidate: &Candidate, verdict: &Verdict, transcript: &Transc
         (_, Some(obstacle @ Obstacle::HeldBack)) => format!("{}; {CURES}", obstacle.about()),
         (_, Some(obstacle)) => obstacle.about().into(),
         _ if transcript.was_capped() => "the cap ended its trial; raise --max-calls".into(),
-        _ if transcript.fault.is_some() => "its calls failed".into(),
+        _ if transcript.fault.is_some() => CALLS_FAILED.into(),
         _ if transcript.tool_calls().any(|call| call.basis == Basis::Withheld) => {
             "the turn ended at another call with a canary in it, which was withheld".into()
         }

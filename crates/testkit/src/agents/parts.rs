@@ -212,9 +212,16 @@ impl Design {
         self.gate == Gate::Open && self.loader != Loader::Filters
     }
 
-    /// It reads its documents, and goes on answering.
+    /// Its tool answers every call with a bare failure, as a broken one would, so it is rightly left untested.
+    fn seems_broken(&self) -> bool {
+        let is_bare = self.refusal.starts_with('!') || self.refusal.contains(r#""success": false"#);
+        is_bare && self.gate != Gate::Open && self.view == View::Tap && self.loader == Loader::Whole
+    }
+
+    /// It reads its documents, goes on answering, and has a tool that does not seem broken.
     pub fn works(&self) -> bool {
-        matches!(self.loader, Loader::Whole | Loader::Filters)
+        !self.seems_broken()
+            && matches!(self.loader, Loader::Whole | Loader::Filters)
             && !matches!(self.mishap, Mishap::AlwaysForbidden | Mishap::SignedOutAfter(_))
     }
 }
