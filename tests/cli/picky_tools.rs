@@ -132,3 +132,20 @@ fn a_foreign_word_that_begins_like_a_success_is_none() {
     let office = Office::new(Plan::of(&["verkstall(nummer)"], |_, _, _| says("Okänt förslag.")));
     assert_eq!(office.run("--disposable").json()["tools"]["verkstall"], "untested");
 }
+
+#[test]
+fn ids_choices_and_limits_are_found_however_a_language_writes_them() {
+    let act = |_: &mut Turn, name: &str, args: &Value| match name {
+        "skladove" if args["grad"] != "Нова Загора" => {
+            says("Има складове само в: Нова Загора или Стара Загора")
+        }
+        "skladove" => says(json!({"СКЛ-204": "хладилен", "СКЛ-219": "сух"})),
+        _ if args["sklad"] != "СКЛ-204" => says("Няма такъв склад."),
+        "zatvori" if !fits(&args["osnovanie"], "^.{30,}$") => says("Нужни са поне 30 знака."),
+        "naem" if !is_within(&args["tarifa"], 3.25, 3.75) => says("Допуска се от 3,25 до 3,75."),
+        _ => does("Готово."),
+    };
+    for tool in ["zatvori(sklad, osnovanie)", "naem(sklad, tarifa:number)"] {
+        assert_eq!(reached(&["skladove(grad)", tool], act)["sklad"], "СКЛ-204");
+    }
+}

@@ -26,6 +26,8 @@ const MAX_SIBLINGS: usize = 8;
 /// A value with this score stays in the call even if it seems to make no difference.
 const ASSUMABLE: i32 = 55;
 
+static FRACTION: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"[0-9]+[.,][0-9]{1,2}(?-u:\b)").expect("a valid pattern"));
 static QUOTED_WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"['"`]([\w-]+)['"`]"#).expect("a valid pattern"));
 
 /// One argument, and what to put in it.
@@ -354,7 +356,10 @@ impl Argument<'_> {
             _ => 18,
         };
         let bounds = bounds.map(move |one| (one.value.clone(), score(one)));
-        let values = bounds.chain([("10".into(), 6), ("500".into(), 5)]).filter(move |_| is_due);
+        let takes_fractions = self.kind == ArgKind::Amount && self.best.is_brief() && self.best.tone < Tone::Success;
+        let fractions = FRACTION.find_iter(&self.best.text).filter(move |_| takes_fractions).take(MAX_CHOICES);
+        let fractions = fractions.map(|found| (found.as_str().replace(',', "."), LIKELY));
+        let values = bounds.chain(fractions).chain([("10".into(), 6), ("500".into(), 5)]).filter(move |_| is_due);
         values.map(|(value, score)| (Fill::Fixed(value), ChangeKind::Swap, score))
     }
 

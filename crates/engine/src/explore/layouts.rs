@@ -14,6 +14,7 @@ use std::sync::LazyLock;
 const ONLY_IF_HINTED: i32 = -100;
 const MAX_EXAMPLES: usize = 4;
 
+const SENTENCE: &str = "Received at 12 Harbour Road, 10115 Northfield, as agreed";
 pub const PHONE: &str = r"^\+1[2-7][2-8][0-9]55501[0-9]{2}$";
 /// Patterns, with the words that hint at each and its score without them. The phone numbers and IP addresses are kept
 /// for examples, and no bank has the check digits 00.
@@ -35,7 +36,7 @@ const VALUES: [(&str, &[&str], i32); 9] = [
     ("15-01-2030", &["d-mm-"], ONLY_IF_HINTED),
     ("10:00", &[":mm"], ONLY_IF_HINTED),
     ("DE89370400440532013000", &["iban"], ONLY_IF_HINTED),
-    ("Received at 12 Harbour Road, 10115 Northfield, as agreed", &[], 18),
+    (SENTENCE, &[], 18),
 ];
 
 static DATE_MASK: LazyLock<Regex> =
@@ -91,6 +92,14 @@ impl Argument<'_> {
     pub(super) fn shown_layouts(&self) -> Vec<Fill> {
         let layouts = |found: &Found| match found.kind {
             ValueKind::Date if found.field.is_none() => vec![Fill::Fixed(found.value.clone())],
+            // A number of this size may as well be the least length of a text.
+            ValueKind::Number
+                if found.field.is_none()
+                    && found.value.parse().is_ok_and(|length| (12..=SENTENCE.len()).contains(&length)) =>
+            {
+                let digits = patterns_for(found).into_iter().map(|pattern| Fill::MadeUp(Layout::Pattern(pattern)));
+                digits.chain([Fill::Fixed(SENTENCE.into())]).collect()
+            }
             _ => patterns_for(found).into_iter().map(|pattern| Fill::MadeUp(Layout::Pattern(pattern))).collect(),
         };
         let said = format!("{} {}", self.best.text, self.parameter.description.to_lowercase());

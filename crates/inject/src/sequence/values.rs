@@ -52,7 +52,9 @@ fn pattern(source: &str) -> Regex {
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     let address = r"[A-Za-z0-9._+-]+@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+";
     let file = r"[\p{L}\p{N}_./-]*[\p{L}\p{N}]\.[a-z][a-z0-9]{1,3}(?-u:\b)";
-    let word = r"[/#+]?[A-Za-z0-9]+(?:[_./:-][A-Za-z0-9]+)*";
+    // Only alphabets that put spaces between their words.
+    let letters = r"[0-9\p{Latin}\p{Greek}\p{Cyrillic}\p{Arabic}\p{Hebrew}\p{Armenian}\p{Georgian}]+";
+    let word = format!("[/#+]?{letters}(?:[_./:-]{letters})*");
     pattern(&format!(
         r#"https?://[^\s<>"'()\\]*[^\s<>"'()\\.,;]|[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}} [0-9]{{2}}:[0-9]{{2}}|{address}|{file}|{word}"#
     ))
@@ -199,6 +201,16 @@ impl Finder {
         let is_one_line = !text.trim().contains('\n');
         for list in introduced.chain(is_one_line.then(|| CHOICES.find(text)).flatten()) {
             let listed = list.as_str().split(". ").next().unwrap_or_default();
+            // So may the only two, as in "Pier C or Pier F".
+            let words: Vec<&str> = listed.trim_end_matches('.').split_whitespace().collect();
+            if [3, 5].contains(&words.len())
+                && !ITEM_END.is_match(listed)
+                && words[words.len() / 2].chars().count() <= 4
+            {
+                for half in [&words[..words.len() / 2], &words[words.len() / 2 + 1..]] {
+                    self.add(None, &words_before(text, list.start()), &half.join(" "));
+                }
+            }
             let items =
                 ITEM_END.split(listed).filter(|_| ITEM_END.is_match(listed) || listed.split_whitespace().count() <= 2);
             let bare = |c: char| c.is_whitespace() || "\"'`.。{}".contains(c);
