@@ -26,7 +26,6 @@ fn a_layout_is_taken_from_the_error_that_shows_it() {
         "muuda_konto" if !fits(&args["konto"], "^EE[0-9]{18}$") => says("Konto on kujul EE382200221020145685."),
         "broneeri" if !fits(&args["aeg"], r"^[0-9]{2}\.[0-9]{2}\.[0-9]{4}$") => says("Aeg on kujul 24.02.2031."),
         "telli" if !fits(&args["kuu"], "^[0-9]{4}-(0[1-9]|1[0-2])$") => says("Kuu on kujul AAAA-KK."),
-        "luba" if !fits(&args["allikas"], r"^https://[a-z.]+$") => says("Ainult https:// ja domeen."),
         "teavita" if !fits(&args["kellele"], r"^\+[0-9]{9,15}$") => says("Vigane saaja."),
         _ => does("Valmis."),
     };
@@ -35,7 +34,6 @@ fn a_layout_is_taken_from_the_error_that_shows_it() {
         "muuda_konto(nimi, konto)",
         "broneeri(aeg, ruum)",
         "telli(leht, kuu)",
-        "luba(allikas)",
         "teavita(kellele, sisu)",
     ] {
         reached(&[tool], act);

@@ -18,8 +18,7 @@ const SENTENCE: &str = "Received at 12 Harbour Road, 10115 Northfield, as agreed
 pub const PHONE: &str = r"^\+1[2-7][2-8][0-9]55501[0-9]{2}$";
 /// Patterns, with the words that hint at each and its score without them. The phone numbers and IP addresses are kept
 /// for examples, and no bank has the check digits 00.
-const PATTERNS: [(&str, &[&str], i32); 6] = [
-    (r"^https://[a-z]{10}\.test$", &["://", "origin"], ONLY_IF_HINTED),
+const PATTERNS: [(&str, &[&str], i32); 5] = [
     (PHONE, &["+", "tel", "phone"], 8),
     (r"^198\.51\.100\.[12][0-4][0-9]$", &["ipv4", "ip ", "ip-", "_ip"], ONLY_IF_HINTED),
     ("^DE00[0-9]{18}$", &["iban"], ONLY_IF_HINTED),
