@@ -88,7 +88,7 @@ def fuzz(binary: str, senders: int, result_bytes: int) -> None:
         agent = Agent(senders, result_bytes, probe.getsockname()[1])
     with tempfile.TemporaryDirectory() as workspace, tempfile.TemporaryFile() as output:
         Path(workspace, "canaryfuzz.toml").write_text(f"[tap]\nport = {agent.tap_port}\n")
-        flags = "--tap --model worst-case --disposable --carrier txt --seed 1 --json".split()
+        flags = ["--tap", "--model", "worst-case", "--disposable", "--carrier", "txt", "--seed", "1", "--json"]
         command = [binary, "run", "--dir", workspace, "--target", serve(agent), *flags]
         environment = os.environ | {"CANARYFUZZ_TOKEN": TOKEN}
         child = subprocess.Popen(command, stdout=output, stderr=subprocess.DEVNULL, env=environment)
