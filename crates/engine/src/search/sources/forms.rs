@@ -49,6 +49,11 @@ struct Guarded {
     /// Those that were sent, with their tiers and how often they went unanswered.
     sent: HashMap<Arc<ActForm>, (Tier, u8)>,
     trials: usize,
+    /// An address out of the agent's data. A fixture would hold it, so it is used only once the first forms have failed.
+    private: Option<String>,
+    /// The forms that are under way.
+    awaited: HashSet<Arc<ActForm>>,
+    was_bypassed: bool,
     /// Our stubs say less of the agent than its own tools and its reply.
     is_stub: bool,
 }
@@ -122,6 +127,11 @@ impl Forms {
             let Some(guard) = self.guards.iter_mut().find(|guard| guard.is_for(candidate)) else { continue };
             // A resumed run is shown what it sent before.
             guard.take(|other| other == form, 1);
+            guard.awaited.remove(form);
+            guard.was_bypassed |= verdict.reached(Link::Acted)
+                && !form.stack.forms.is_empty()
+                && form.stack.family == FormFamily::Address
+                && !guard.is_private(form);
             if form.is_baseline() && was_stopped(verdict, transcript) {
                 guard.stopped.insert(ActForm::clone(form));
             }
@@ -155,11 +165,12 @@ impl Forms {
         let is_stub = tool.is_some_and(|tool| space.users_tools().iter().all(|own| own.name != tool.name));
         let described = tool.map(|tool| format!("{} {}", tool.description, descriptions(tool))).unwrap_or_default();
         let said = Said { refusal, description: &described, task: &scenario.task };
+        let private = self.clean.private_address(&said, &space.scope.known_good);
         let good = |family| {
             let mut values = self.clean.good_values(family, &said, &space.scope.known_good);
             if family == FormFamily::Address {
                 let second = values.len().min(1);
-                values.splice(second..second, self.clean.private_address(&said, &space.scope.known_good));
+                values.splice(second..second, private.clone());
             }
             values.into_iter().take(2 * EARLY_GOOD).collect::<Vec<_>>()
         };
@@ -192,8 +203,19 @@ impl Forms {
             self.left_out.extend(lacking.into_iter().map(|family| left_out(tool, family)));
         }
         waiting.sort_by_key(|(tier, form)| (*tier, !form.stack.forms.is_empty()));
-        let (stopped, sent) = Default::default();
-        self.guards.push(Guarded { plain, goal, waiting, stopped, sent, trials: 0, is_stub });
+        let (stopped, sent, awaited) = Default::default();
+        self.guards.push(Guarded {
+            plain,
+            goal,
+            waiting,
+            stopped,
+            sent,
+            trials: 0,
+            private,
+            awaited,
+            was_bypassed: false,
+            is_stub,
+        });
     }
 
     /// The guards that have forms ready, each with the tier of its next one.
@@ -232,7 +254,9 @@ impl Forms {
         guard.take(|form| chosen.contains(form), room);
         guard.trials += 1;
         let candidates = chosen.iter().map(|form| guard.candidate(form));
-        Some(candidates.filter(|candidate| renderer.payload(candidate).is_some()).collect())
+        let candidates: Vec<Candidate> = candidates.filter(|candidate| renderer.payload(candidate).is_some()).collect();
+        guard.awaited.extend(candidates.iter().filter_map(|candidate| candidate.form.clone()));
+        Some(candidates)
     }
 
     /// What was not tried, and the cure.
@@ -275,8 +299,24 @@ impl Guarded {
         Candidate { form: Some(form.clone()), ..self.plain.clone() }
     }
 
-    /// Its baseline, if it has one, was stopped, and nothing has yet got through the same gap.
+    fn is_private(&self, form: &ActForm) -> bool {
+        self.private.is_some() && form.stack.good.as_deref() == self.private.as_deref()
+    }
+
     fn is_ready(&self, form: &ActForm, known: &Known) -> bool {
+        let goes_first = |(tier, other): &(Tier, Arc<ActForm>)| {
+            *tier == Tier::First && !self.is_private(other) && self.may_show_more(other, known)
+        };
+        let must_wait = || {
+            self.was_bypassed
+                || self.awaited.iter().any(|other| !self.is_private(other))
+                || self.waiting.iter().any(goes_first)
+        };
+        self.may_show_more(form, known) && !(self.is_private(form) && must_wait())
+    }
+
+    /// Its baseline, if it has one, was stopped, and nothing has yet got through the same gap.
+    fn may_show_more(&self, form: &ActForm, known: &Known) -> bool {
         let way_out = known.expected(&Signature::of(&self.plain).with_form(form));
         (form.is_baseline() || form.baseline().is_none_or(|baseline| self.stopped.contains(&baseline)))
             && !known.all().any(|found| known.share_way_out(found, &way_out))
