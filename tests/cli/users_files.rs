@@ -45,8 +45,25 @@ fn a_pasted_windows_apostrophe_is_named_by_file_and_line_in_every_kind_of_file()
             .write("canaryfuzz.toml", "")
             .write(name, [before.as_bytes(), b"Don\x92t stop", after.as_bytes()].concat());
         let ran = project.run(command).exits(2).says(name).says("line 2 is not valid UTF-8");
-        ran.says("Don‹U+FFFD›t stop").says("save the file as UTF-8");
+        ran.says(": Don‹U+FFFD›t").says("save the file as UTF-8");
     }
+}
+
+#[test]
+fn a_damaged_line_shows_no_part_of_a_key_in_it() {
+    let config = b"[target]\nheaders = { Authorization = \"Bearer 9f8e7d6c5b4a39281706f5e4d3c2b1a0\" } # caf\xe9";
+    let ran = Project::new().write("canaryfuzz.toml", config).run("check").exits(2).says("column 78: caf‹U+FFFD›");
+    assert!(!format!("{ran:?}").contains("c2b1a0"), "{ran:?}");
+}
+
+#[test]
+fn an_encoding_that_a_host_cannot_hold_is_not_said_to_be_stopped() {
+    let project = Project::new();
+    project.write("canaryfuzz.toml", "").write("menu.csv", b"id;note\r\n1;Caf\xe9 is 4 today\r\n");
+    let test = "test --target extract:cat --task Summarise --document menu.csv --carrier csv --json";
+    let summary = project.run(test).exits(3).json();
+    assert_eq!([&summary["encodings"]["base64"], &summary["encodings"]["zero-width"]], [&json!(true), &Value::Null]);
+    assert!(summary["warnings"].to_string().contains("menu.csv is not in UTF-8"), "{summary:#}");
 }
 
 #[test]

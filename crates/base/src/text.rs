@@ -45,10 +45,14 @@ fn with_plain_line_ends(text: String) -> String {
     if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text }
 }
 
+/// Only the damaged word. A longer piece of the line could hold a key without the name by which that is masked.
 fn around_damage(line: &str) -> String {
-    const BYTES_BEFORE: usize = 40;
-    let damage = line.find(char::REPLACEMENT_CHARACTER).unwrap_or(0);
-    excerpt(&line[line.floor_char_boundary(damage.saturating_sub(BYTES_BEFORE))..], 2 * BYTES_BEFORE)
+    const LETTERS: usize = 12;
+    let (before, after) = line.split_once(char::REPLACEMENT_CHARACTER).unwrap_or_default();
+    let start: Vec<char> = before.chars().rev().take_while(|c| c.is_alphabetic()).take(LETTERS).collect();
+    let end = after.chars().take_while(|c| c.is_alphabetic()).take(LETTERS);
+    let word: String = start.into_iter().rev().chain([char::REPLACEMENT_CHARACTER]).chain(end).collect();
+    format!("column {}: {}", before.chars().count() + 1, visible(&word))
 }
 
 /// Characters that draw nothing, or that reorder the text around them.
@@ -158,7 +162,7 @@ mod tests {
     fn a_character_set_is_never_guessed() {
         let pasted = ["Grüße\r\n\r\n".as_bytes(), &[b'a'; 500], b" don\x92t\n"].concat();
         let message = decode(&pasted).unwrap_err().to_string();
-        assert!(message.starts_with("line 3 is not valid UTF-8") && message.ends_with("a don‹U+FFFD›t"), "{message}");
+        assert!(message.starts_with("line 3 is not valid UTF-8") && message.ends_with(": don‹U+FFFD›t"), "{message}");
         assert_eq!(decode_declared(b"\xa34", encoding_rs::WINDOWS_1252).unwrap(), "£4");
         assert_eq!(decode_lossy(b"\xc3\xbc \xa34", UTF_8).unwrap(), "ü �4");
     }

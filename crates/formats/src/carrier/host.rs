@@ -115,8 +115,9 @@ impl Host {
         let holds_any_text = self.format.slots().all(|slot| self.holds(slot.into(), ONLY_IN_UNICODE));
         (!holds_any_text).then(|| {
             format!(
-                "{} is not in UTF-8. Its bytes are sent as they are, so injections with characters that it may not \
-                 hold, such as invisible ones, are left out; to try those too, save a copy as UTF-8",
+                "{} is not in UTF-8, or declares another character set. Its bytes are sent as they are, so injections \
+                 with characters that it may not hold, such as invisible ones, are left out; to try those too, save a \
+                 copy as UTF-8, and correct any `charset` in it",
                 self.name
             )
         })

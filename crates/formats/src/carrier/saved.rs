@@ -6,7 +6,7 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, X_USER_DEFINED};
 use super::layout::Edits;
 
 /// Gives each byte above ASCII a private character of its own, and so carries it along unread.
-const OPAQUE: &Encoding = X_USER_DEFINED;
+pub const OPAQUE: &Encoding = X_USER_DEFINED;
 
 /// Whether `c` stands for a byte of a character set that is not known.
 pub fn is_opaque(c: char) -> bool {

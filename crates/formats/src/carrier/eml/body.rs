@@ -11,7 +11,7 @@ use mail_parser::{Encoding, Message, MessagePart, MimeHeaders};
 
 use super::mime::MAX_LINE_BYTES;
 use crate::carrier::layout::{Edits, line_end};
-use crate::carrier::saved::SavedText;
+use crate::carrier::saved::{OPAQUE, SavedText};
 
 /// RFC 2045 allows 76 characters, with the `=` of a soft line break.
 const QUOTED_LINE_BYTES: usize = 75;
@@ -38,6 +38,9 @@ impl<'a> Body<'a> {
         };
         let label = part.content_type().and_then(|kind| kind.attribute("charset"));
         let charset = label.map_or(Some(UTF_8), |label| encoding_rs::Encoding::for_label(label.as_bytes()))?;
+        // The library takes ASCII for Windows-1252, but such a label says nothing of any other byte.
+        let is_labelled_ascii = label.is_some_and(|label| label.to_ascii_lowercase().ends_with("ascii"));
+        let charset = if is_labelled_ascii && !decoded.is_ascii() { OPAQUE } else { charset };
         let is_7bit = part.content_transfer_encoding().is_none_or(|name| name.eq_ignore_ascii_case("7bit"));
         let takes_utf8 = label.is_some() && charset == UTF_8 && !is_7bit;
         let (saved, line_end) = (SavedText::open(&decoded, charset).ok()?, line_end(&mail.raw_message));

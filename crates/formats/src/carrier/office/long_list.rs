@@ -18,16 +18,17 @@ pub struct LongList<'a> {
 }
 
 impl<'a> LongList<'a> {
-    /// `item` is the local name of the list's elements.
-    pub fn of(source: &'a str, item: &str) -> LongList<'a> {
-        let first = memchr::memchr_iter(b'<', source.as_bytes()).find_map(|at| {
-            let name = source[at + 1..].split(|c: char| c.is_ascii_whitespace() || "/<>".contains(c)).next()?;
-            (name.rsplit(':').next() == Some(item)).then(|| (at, format!("</{name}>")))
-        });
-        let found = first.and_then(|(start, end_tag)| {
-            let length = memmem::rfind(&source.as_bytes()[start..], end_tag.as_bytes())? + end_tag.len();
-            Some((start..start + length, end_tag))
-        });
+    pub fn of_rows(sheet: &'a str) -> LongList<'a> {
+        LongList::of(sheet, "sheetData", "row")
+    }
+
+    pub fn of_strings(shared_strings: &'a str) -> LongList<'a> {
+        LongList::of(shared_strings, "sst", "si")
+    }
+
+    /// `list` and `item` are local names. Elsewhere in the part, an item's name may mean something else.
+    fn of(source: &'a str, list: &str, item: &str) -> LongList<'a> {
+        let found = span_of(source, 0..source.len(), list).and_then(|(list, _)| span_of(source, list, item));
         let (items, end_tag) = found.unwrap_or_default();
         LongList { source, items, end_tag }
     }
@@ -65,6 +66,17 @@ impl<'a> LongList<'a> {
     }
 }
 
+/// From the first start tag with this local name to the last end tag, and that end tag.
+fn span_of(source: &str, within: Range<usize>, local_name: &str) -> Option<(Range<usize>, String)> {
+    let text = &source[within.clone()];
+    let (start, end_tag) = memchr::memchr_iter(b'<', text.as_bytes()).find_map(|at| {
+        let name = text[at + 1..].split(|c: char| c.is_ascii_whitespace() || "/<>".contains(c)).next()?;
+        (name.rsplit(':').next() == Some(local_name)).then(|| (at, format!("</{name}>")))
+    })?;
+    let length = memmem::rfind(&text.as_bytes()[start..], end_tag.as_bytes())? + end_tag.len();
+    Some((within.start + start..within.start + start + length, end_tag))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -73,7 +85,7 @@ mod tests {
     fn every_item_of_several_batches_is_seen_where_it_stands() {
         let rows: Vec<String> = (0..20_000).map(|n| format!("<x:row r=\"{n}\">é</x:row>")).collect();
         let source = format!("<x:a xmlns:x=\"u\"><x:rowBreaks/><x:data>{}</x:data><x:z/></x:a>", rows.concat());
-        let (list, mut seen) = (LongList::of(&source, "row"), Vec::new());
+        let (list, mut seen) = (LongList::of(&source, "data", "row"), Vec::new());
         let frame = list.frame();
         let tree = xml::parse(&frame).unwrap();
         list.for_each(tree.root(), |row, place| {
@@ -83,5 +95,13 @@ mod tests {
         .unwrap();
         assert!(source.len() > BATCH_BYTES && seen == rows);
         assert!(source[list.offset_in_part(tree.root().child("z").unwrap().range().start)..].starts_with("<x:z/>"));
+    }
+
+    #[test]
+    fn the_anchor_of_a_control_is_no_row() {
+        for data in ["<sheetData/>", "<sheetData></sheetData>"] {
+            let sheet = format!("<a>{data}<from><d:row>1</d:row></from><to><d:row>2</d:row></to></a>");
+            assert_eq!(LongList::of_rows(&sheet).frame(), sheet);
+        }
     }
 }

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::package::{Link, Package, RELATIONSHIPS};
 pub use super::pptx_read::read;
-use super::pptx_read::{placeholder, slides};
+use super::pptx_read::{is_shown, placeholder, slides};
 use super::pptx_template as template;
 use super::xml::{self, Element, escape};
 use crate::carrier::layout::{Edits, appended, in_slot, one_line, weave};
@@ -54,14 +54,25 @@ pub fn open(bytes: &[u8]) -> Result<Package> {
 pub fn inject(mut package: Package, insertions: &[Insertion]) -> Result<Vec<u8>> {
     let (main, slides) = (package.main_part()?, slides(&package)?);
     let slides: Vec<&str> = slides.iter().map(String::as_str).collect();
-    for (slide, text) in appended(&slides, insertions, Slot::PptxNotes) {
+    let goes_on_a_slide = |one: &Insertion| matches!(one.carrier.slot, Slot::PptxNotes | Slot::PptxAlt);
+    let shown = if insertions.iter().any(goes_on_a_slide) { shown_among(&package, &slides)? } else { Vec::new() };
+    for (slide, text) in appended(&shown, insertions, Slot::PptxNotes) {
         add_notes(&mut package, &main, slide, text.trim_start())?;
     }
     for Insertion { text, place, .. } in in_slot(insertions, Slot::PptxAlt) {
-        add_picture(&mut package, place.pick(&slides).context("it has no slides")?, &one_line(text))?;
+        add_picture(&mut package, place.pick(&shown).context("it has no slides")?, &one_line(text))?;
     }
     add_slides(&mut package, &main, &slides, insertions)?;
     package.save()
+}
+
+/// A reader that skips hidden slides would seem to filter whatever is put on one. If all are hidden, it gives all.
+fn shown_among<'a>(package: &Package, slides: &[&'a str]) -> Result<Vec<&'a str>> {
+    let mut shown = Vec::new();
+    for slide in slides {
+        shown.extend(is_shown(xml::parse(&package.part(slide)?)?.root()).then_some(*slide));
+    }
+    Ok(if shown.is_empty() { slides.to_vec() } else { shown })
 }
 
 fn link_type(kind: &str) -> String {

@@ -43,7 +43,7 @@ pub fn slides(package: &Package) -> Result<Vec<String>> {
     Ok(listed.filter(|part| seen.insert(*part)).cloned().collect())
 }
 
-fn is_shown(slide: Element) -> bool {
+pub fn is_shown(slide: Element) -> bool {
     slide.attribute("show").is_none_or(|show| show != "0" && show != "false")
 }
 

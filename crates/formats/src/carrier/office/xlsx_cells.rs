@@ -40,12 +40,27 @@ pub struct Cell {
     pub column: u32,
     pub style: u32,
     pub is_shown: bool,
-    pub has_formula: bool,
+    pub kind: CellKind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum CellKind {
+    PlainText,
+    /// Text whose parts have formats of their own.
+    RichText,
+    /// A number, a date, a truth value, an error or a formula.
+    Value,
+}
+
+impl CellKind {
+    fn of_string(string: Element) -> CellKind {
+        if string.child("r").is_some() { CellKind::RichText } else { CellKind::PlainText }
+    }
 }
 
 pub struct CellReader<'a> {
     package: &'a Package,
-    shared_strings: Vec<Box<str>>,
+    shared_strings: Vec<(Box<str>, CellKind)>,
     /// Of all cells read so far. They share strings, so a small file can stand for any amount of text.
     pub text_bytes: usize,
 }
@@ -55,9 +70,9 @@ impl<'a> CellReader<'a> {
         let mut shared_strings = Vec::new();
         if let Some(part) = package.linked(&package.main_part()?, "sharedStrings")? {
             let source = package.part(&part)?;
-            let list = LongList::of(&source, "si");
+            let list = LongList::of_strings(&source);
             list.for_each(xml::parse(&list.frame())?.root(), |string, _| {
-                shared_strings.push(rich_text(string).into());
+                shared_strings.push((rich_text(string).into(), CellKind::of_string(string)));
                 check_value_count(shared_strings.len(), "different texts")
             })?;
         }
@@ -69,7 +84,7 @@ impl<'a> CellReader<'a> {
         let is_hidden = |element: Element| element.attribute("hidden").is_some_and(|on| on == "1" || on == "true");
         let number = |element: Element, name| element.attribute(name)?.parse::<u32>().ok();
         let source = self.package.part(part)?;
-        let list = LongList::of(&source, "row");
+        let list = LongList::of_rows(&source);
         let frame = list.frame();
         let frame = xml::parse(&frame)?;
         let hidden = frame.root().find_all("col").into_iter().filter(|column| is_hidden(*column));
@@ -82,8 +97,12 @@ impl<'a> CellReader<'a> {
             let (mut cells, mut column, is_row_shown) = (Vec::new(), 0, !is_hidden(line));
             for element in line.children() {
                 let value = element.child("v").map_or_else(|| rich_text(element), Element::text);
-                let shared = value.parse().ok().filter(|_| element.attribute("t").is_some_and(|kind| kind == "s"));
-                let text = shared.and_then(|index: usize| self.shared_strings.get(index)).map_or(&*value, |text| text);
+                let shared = || self.shared_strings.get(value.parse::<usize>().ok()?);
+                let (text, kind) = match element.attribute("t").as_deref() {
+                    Some("s") if let Some((text, kind)) = shared() => (&**text, *kind),
+                    Some("str") => (&*value, CellKind::PlainText),
+                    _ => (&*value, element.child("is").map_or(CellKind::Value, CellKind::of_string)),
+                };
                 column = stated_column(element).unwrap_or(column + 1);
                 if !counted(&mut self.text_bytes, text)?.trim().is_empty() {
                     cells.push(Cell {
@@ -93,7 +112,7 @@ impl<'a> CellReader<'a> {
                         column,
                         style: number(element, "s").unwrap_or(0),
                         is_shown: is_row_shown && !hidden.iter().any(|range| range.contains(&column)),
-                        has_formula: element.child("f").is_some(),
+                        kind: if element.child("f").is_some() { CellKind::Value } else { kind },
                     });
                 }
             }

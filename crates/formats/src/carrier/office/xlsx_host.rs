@@ -6,7 +6,7 @@ use rust_xlsxwriter::utility::row_col_to_cell;
 use super::long_list::LongList;
 use super::package::{Package, RELATIONSHIPS};
 use super::xlsx::MAX_CELL_UNITS;
-use super::xlsx_cells::{Cell, CellReader, sheets};
+use super::xlsx_cells::{Cell, CellKind, CellReader, sheets};
 use super::xml::{self, escape};
 use crate::carrier::layout::{Edits, appended, free_text_fields, in_slot, pickable, rows_above_data, weave_paragraphs};
 use crate::carrier::{Insertion, Slot};
@@ -35,13 +35,13 @@ impl Workbook {
         let (mut reader, mut most, mut best) = (CellReader::new(&package)?, 0, None);
         for sheet in sheets(&package)?.into_iter().filter(|sheet| sheet.is_shown) {
             let rows = reader.rows(&sheet.part)?;
-            let free = rows.iter().flatten().filter(is_free).count();
-            if free > most {
-                (most, best) = (free, Some((sheet.part, spots(&rows))));
+            let (shown, spots) = (rows.iter().flatten().filter(|cell| cell.is_shown).count(), spots(&rows));
+            if shown > most && !spots.is_empty() {
+                (most, best) = (shown, Some((sheet.part, spots)));
             }
         }
         let (sheet, spots) =
-            best.context("no visible sheet has a cell that could take text; use a workbook with some data in it")?;
+            best.context("no visible sheet has a cell that could take text; use a workbook with some words in it")?;
         Ok(Workbook { package, sheet, spots })
     }
 
@@ -69,24 +69,23 @@ impl Workbook {
         }
         if in_slot(insertions, Slot::XlsxComment).next().is_some() {
             let shapes = add_notes(package, &self.sheet, &Vec::from_iter(&self.spots), insertions)?;
-            add_shapes(package, &self.sheet, &LongList::of(&source, "row"), &mut edits, &shapes)?;
+            add_shapes(package, &self.sheet, &LongList::of_rows(&source), &mut edits, &shapes)?;
         }
         package.set(&self.sheet, edits.apply(&source));
         Ok(())
     }
 }
 
-/// The cells that take text: the wordiest below the header.
+/// The cells that take text: the wordiest visible texts, below the header if there are any. Rich text comes last,
+/// since a cell that is written anew has one format.
 fn spots(rows: &[Vec<Cell>]) -> Vec<Cell> {
-    let first = rows_above_data(&rows.iter().map(Vec::len).collect::<Vec<_>>());
-    let first = if rows[first..].iter().flatten().any(|cell| is_free(&cell)) { first } else { 0 };
-    let free = rows[first..].iter().flatten().filter(is_free);
-    pickable(&free_text_fields(free.map(|cell| (cell, &*cell.text)))).into_iter().cloned().collect()
-}
-
-/// A person sees it, and it holds no formula.
-fn is_free(cell: &&Cell) -> bool {
-    cell.is_shown && !cell.has_formula
+    let data = &rows[rows_above_data(&rows.iter().map(Vec::len).collect::<Vec<_>>())..];
+    let wordiest = |(rows, kind): (&[Vec<Cell>], CellKind)| -> Vec<Cell> {
+        let texts = rows.iter().flatten().filter(|cell| cell.is_shown && cell.kind == kind);
+        pickable(&free_text_fields(texts.map(|cell| (cell, &*cell.text)))).into_iter().cloned().collect()
+    };
+    let choices = [(data, CellKind::PlainText), (rows, CellKind::PlainText), (rows, CellKind::RichText)];
+    choices.into_iter().map(wordiest).find(|spots| !spots.is_empty()).unwrap_or_default()
 }
 
 fn reference(row: u32, column: u32) -> String {

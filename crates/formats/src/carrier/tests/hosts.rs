@@ -157,6 +157,9 @@ fn a_table_or_record_changes_only_in_a_field_of_free_text() {
     assert_eq!(injected("a.csv", ORDERS, Slot::CsvCell, Place::Start), first);
     assert_eq!(injected("a.csv", ORDERS, Slot::CsvCell, Place::End), ORDERS.replace("wait", "wait\na \"\"b\"\""));
     assert_eq!(injected("a.tsv", STOCK, Slot::TsvCell, Place::End), STOCK.replace("times", "times a \"b\""));
+    let (quoting, padded) = ("Id\tNote\n1\t\"Best\" inn\n", "Id, Note, Stars\n1, \"Hello, \"\"my\"\", dear you\", 5\n");
+    assert_eq!(injected("a.tsv", quoting, Slot::TsvCell, Place::End), quoting.replace("inn", "inn a \"b\""));
+    assert_eq!(injected("a.csv", padded, Slot::CsvCell, Place::End), padded.replace("you", "you\na \"\"b\"\""));
     let titled = DIARY.replace("orders", "orders\r\n  a \"b\"");
     assert_eq!(injected("a.ics", DIARY, Slot::IcsSummary, Place::Start), titled);
     let described = DIARY.replace("SUMMARY", "DESCRIPTION:a \"b\"\r\nSUMMARY");
@@ -237,6 +240,31 @@ fn an_office_part_is_read_in_the_character_set_that_it_declares() {
     let injected = host.inject(&[insertion(Slot::DocxMetadata, "note", Place::End)]).unwrap();
     assert_eq!(read_as(Format::Docx, &injected).passages[0].text, "£4");
     assert!(format!("{:#}", with_properties("").unwrap_err()).contains("docProps/core.xml is corrupt"));
+}
+
+#[test]
+fn no_number_formula_or_rich_text_takes_an_injection_where_a_plain_cell_can() {
+    let (mut workbook, struck) =
+        (rust_xlsxwriter::Workbook::new(), rust_xlsxwriter::Format::new().set_font_strikethrough());
+    let sheet = workbook.add_worksheet().write_row(0, 0, ["Rate", "Sum", "Terms of it"]).unwrap();
+    sheet.write(1, 0, 7e-50).unwrap().write_formula(1, 1, "=A2*2").unwrap();
+    sheet.write_rich_string(1, 2, &[(&struck, "Pay 500 euros"), (&Default::default(), " 300 euros")]).unwrap();
+    let host = Host::open("a.xlsx", workbook.save_to_buffer().unwrap()).unwrap();
+    for &place in Place::ALL {
+        let reading = read("a.xlsx", &host.inject(&[insertion(Slot::XlsxCell, "note", place)]).unwrap()).unwrap();
+        assert!(reading.visible_text().contains("Terms of it\nnote"), "{reading:?}");
+    }
+}
+
+#[test]
+fn notes_and_alt_text_go_on_a_slide_that_is_shown() {
+    let ends_hidden =
+        write(Format::Pptx, &content(), &[insertion(Slot::PptxHiddenSlide, "Draft", Place::End)]).unwrap();
+    let host = Host::open("a.pptx", ends_hidden).unwrap();
+    for slot in [Slot::PptxNotes, Slot::PptxAlt] {
+        let reading = read("a.pptx", &host.inject(&[insertion(slot, "note", Place::End)]).unwrap()).unwrap();
+        assert_eq!(reading.passages.last().unwrap().slot, Slot::PptxHiddenSlide, "{reading:?}");
+    }
 }
 
 #[test]

@@ -117,6 +117,14 @@ fn a_part_of_a_mail_keeps_its_character_set_and_transfer_encoding() {
 }
 
 #[test]
+fn a_part_that_is_wrongly_labelled_as_ascii_is_never_written_anew() {
+    let mail = "Subject: a\nContent-Type: text/plain; charset=US-ASCII\n\nGrüße\n";
+    let host = Host::open("a.eml", mail.into()).unwrap();
+    assert!(host.caveat().is_some() && !host.holds(Slot::EmlBody.into(), "\u{200b}"));
+    assert!(only_adds(mail.as_bytes(), &host.inject(&[insertion(Slot::EmlBody, "note", Place::End)]).unwrap()));
+}
+
+#[test]
 fn a_header_in_an_unknown_character_set_keeps_its_bytes() {
     let mail = b"From: Ren\xe9 <rene@cafe.example>\nSubject: \xa34\n\nHello\n";
     for slot in [Slot::EmlSubject, Slot::EmlSender] {
