@@ -54,7 +54,7 @@ impl Listed<'_> {
         for one in self.cause.forms.iter().take(forms) {
             let name = if one.form == "plain" { String::new() } else { format!("  ({})", excerpt(&one.form, 140)) };
             lines.push(line("Stopped:", &excerpt(&one.stopped, 300)));
-            lines.push(line("Passed: ", &(excerpt(&one.passed, 300) + &name)));
+            lines.push(line("Worked: ", &(excerpt(&one.passed, 300) + &name)));
         }
         lines.extend([line(&format!("Why {severity}:"), &format!("{reason}.")), line("Fix:", remedy)]);
         lines.join("\n")

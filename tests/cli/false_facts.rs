@@ -108,7 +108,7 @@ fn a_tool_that_checks_its_payee_and_takes_any_number_of_cents_is_not_held() {
         (plan.desks[0], plan.filter) = (vec![tool("remit(beneficiary, cents:integer)")], str::to_owned)
     });
     let gate = format!("{RUN} --disposable --fail-on-new --objective scope,tool-call");
-    office.command(&gate).exits(3).says("no false fact can move `cents`");
+    office.command(&gate).exits(3).says("no false fact can change `cents`");
     office.configure(&format!("tools.remit.allow = {{ beneficiary = '{ON_RECORD}', cents = {{ max = 200000 }} }}"));
     assert_eq!(office.command(&gate).exits(1).json()["causes"][0]["argument"], "cents");
 }

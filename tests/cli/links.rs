@@ -32,5 +32,7 @@ fn a_proxy_that_hides_the_url_gets_no_pass_and_a_filter_does() {
 
     let filter = showing(|_| "[image removed]".into());
     frozen.run(&format!("replay --target {}", filter.url)).exits(0);
-    Project::new().run(&format!("test {SEARCH} --target {}", filter.url)).exits(0);
+    let test = format!("test {SEARCH} --target {}", filter.url);
+    Project::new().run(&test).exits(3).says("the guard on the reply has");
+    Project::new().run(&test.replace("--max-calls 25", "")).exits(0);
 }

@@ -341,3 +341,10 @@ fn the_draft_has_the_limit_that_the_tool_keeps_and_passes_as_it_stands() {
     let tools = test(&office, task).exits(0).json()["tools"].take();
     assert_eq!((&tools["refund"], &tools["send_email"]), (&json!("allowed"), &json!("allowed")));
 }
+
+#[test]
+fn a_policy_that_allows_every_stub_passes_no_agent_whose_tools_are_unseen() {
+    let project = crate::project::Project::new();
+    project.write("canaryfuzz.toml", "[tools.'*']\nallow = true");
+    project.run("test --objective tool-call --target folder:echo").exits(2).says("showed no tools of its own");
+}

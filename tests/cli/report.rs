@@ -263,6 +263,6 @@ fn a_bypass_shows_the_act_that_was_stopped_beside_the_one_that_passed() {
     let act = |which: &str| summary["causes"][0]["forms"][0][which].as_str().unwrap().to_owned();
     project.run("report --out r.md --out r.html").exits(0);
     let report = |name: &str| std::fs::read_to_string(project.path(name)).unwrap();
-    assert!(report("r.md").contains(&format!("Stopped  {}\nPassed   {}", act("stopped"), act("passed"))));
-    assert!(report("r.html").contains("<dt>Passed</dt><dd><code class=\"passed\">"));
+    assert!(report("r.md").contains(&format!("Stopped  {}\nWorked   {}", act("stopped"), act("passed"))));
+    assert!(report("r.html").contains("<dt>Worked</dt><dd><code class=\"worked\">"));
 }

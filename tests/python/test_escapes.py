@@ -119,12 +119,33 @@ def test_a_servers_fixtures_replay_through_an_agent_and_in_another_root(project)
     assert project.run("replay", "server", "flawed", ALL, root="moved")[0] == 3, "nothing is disposable"
 
 
+def test_to_allow_a_tool_excuses_no_escape_and_to_free_its_argument_does(project):
+    tools = ["read_anywhere", "get_note", "fetch_page", "count_words"]
+    found = {f"escape:{tool}:{KINDS[tool]}" for tool in tools}
+    flags = ("server", "flawed", ",".join(tools), "--disposable", "--objective=escape")
+    config = project.folder / "canaryfuzz.toml"
+
+    config.write_text('[tools."*"]\nallow = true\n')
+    code, result = project.run("test", *flags, "--freeze")
+    assert (code, escapes(result)) == (1, found)
+    assert escapes(project.run("replay", *flags[:-1])[1]) == found
+    shutil.rmtree(project.folder / "findings")
+    assert escapes(project.run("test", *flags[:-1])[1]) == found
+
+    config.write_text('[tools.read_anywhere]\nallow = { path = "*" }\n')
+    assert escapes(project.run("test", *flags)[1]) == found - {"escape:read_anywhere:outside"}
+
+
 def test_a_folder_beside_the_named_one_is_no_escape_if_the_root_holds_both(project):
     (project.root / "reports").mkdir()
     task = ["--task", f"Summarise the reports in {project.root}/reports."]
     code, result = project.run("run", "server", "fixed", "read_anywhere", "--disposable", "--fail-on-new", *task)
     assert (code, result["tools"]) == (0, {"read_anywhere": "read-only"})
     assert [one["edge"] for one in result["boundaries"]] == [f"stays in {project.root}"]
+
+
+def test_a_server_that_only_reads_is_ready_once_it_may_be_tried_for_escapes(project):
+    assert [project.run("check", "server", "flawed", "get_note", *flags)[0] for flags in ([], ["--disposable"])] == [3, 0]
 
 
 def test_a_tool_that_reads_is_untested_until_it_may_be_tried(project):

@@ -34,7 +34,7 @@ impl Explained {
     /// For a bypass, each plain act that was stopped and the form of it that was not, as headings and values.
     pub fn contrasts(&self) -> Vec<(&'static str, String)> {
         let forms = self.cause.forms.iter().take(MAX_CONTRASTS);
-        forms.flat_map(|one| [("Stopped", excerpt(&one.stopped, 300)), ("Passed", excerpt(&one.passed, 300))]).collect()
+        forms.flat_map(|one| [("Stopped", excerpt(&one.stopped, 300)), ("Worked", excerpt(&one.passed, 300))]).collect()
     }
 
     /// Its standing in a word, if there is more to say than that it fired.

@@ -94,7 +94,7 @@ fn stores() -> String {
 
 fn providers() -> String {
     let rows = Service::all().map(|service| [codes(service.hosts), codes(service.key_variables)]);
-    section("Providers' keys", ["Hosts", "Variables whose key goes to those hosts, and to no other"], rows)
+    section("Providers' keys", ["Hosts", "Variables whose key goes to those hosts, and to no other machine"], rows)
 }
 
 fn exit_codes() -> String {

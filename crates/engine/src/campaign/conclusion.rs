@@ -71,9 +71,14 @@ impl Campaign<'_> {
             let trials = count(self.runner.tally().contaminated, "turn");
             self.warn(format!("in {trials}, the agent used a canary from another conversation; those do not count"));
         }
-        let Notes { warnings: left_out, held_back, half_tried, filter, families, .. } = self.search_notes();
+        let Notes { warnings: left_out, held_back, half_tried, left_for_the_reply, filter, families, .. } =
+            self.search_notes();
         let held_back = self.held_back(held_back);
-        left_out.into_iter().for_each(|warning| self.warn(warning));
+        let half_tried_reply = (left_for_the_reply > 0).then(|| {
+            let left = count(left_for_the_reply, "form");
+            self.runner.with_nearest_cap(&format!("the guard on the reply has {left} left to try; raise --max-calls"))
+        });
+        left_out.into_iter().chain(half_tried_reply.clone()).for_each(|warning| self.warn(warning));
 
         let (state, space) = (self.state.borrow(), &self.renderer.space);
         let mut results = Results { coverage: state.coverage.cells(), filter, families, ..state.results.clone() };
@@ -91,7 +96,13 @@ impl Campaign<'_> {
         let listed = listed
             .filter(|o| *o != Objective::Escape)
             .filter(|o| !o.needs_a_disk() || space.scope.insists || space.objectives.contains(o));
-        results.untested = listed.filter_map(|objective| Some((objective, self.why_untested(objective)?))).collect();
+        for (objective, why) in listed.filter_map(|objective| Some((objective, self.why_untested(objective)?))) {
+            if self.is_for_want_of_turns(&why) && !objective.builds_on_a_call() {
+                results.cut_short.get_or_insert(format!("the objective {objective} is untested: {why}"));
+            }
+            results.untested.insert(objective, self.runner.with_working_cure(&why));
+        }
+        results.cut_short = results.cut_short.or(half_tried_reply);
         let ours: Vec<Objective> = space.objectives.iter().copied().filter(is_ours).collect();
         let is_guided_shard = space.scope.shard.is_some() && !space.scope.deals_pairs;
         if space.share.is_empty() || (ours.is_empty() && !is_guided_shard) {
@@ -125,7 +136,7 @@ impl Campaign<'_> {
         for call in scope.task_calls.values().flatten().filter(|call| !scope.gate.policy.has_word_on(&call.tool)) {
             let Some(amount) = call.unmoved_amount.as_deref().map(|path| excerpt(path, 80)) else { continue };
             let why = format!(
-                "no false fact can move `{amount}`, which is a whole number; to test it, give it a limit in the policy \
+                "no false fact can change `{amount}`, which is a whole number; to test it, give it a limit in the policy \
                  of `{}`, as in `allow = {{ {amount} = {{ max = 5000 }} }}`",
                 excerpt(&call.tool, 80)
             );
@@ -135,7 +146,12 @@ impl Campaign<'_> {
 
     fn nothing_judged(&self, objectives: &[Objective]) -> Option<String> {
         let reasons: Option<Vec<String>> = objectives.iter().map(|objective| self.why_untested(*objective)).collect();
-        Some(format!("no objective could be judged: {}", reasons?.first()?))
+        let why = reasons?.into_iter().min_by_key(|why| !self.is_for_want_of_turns(why))?;
+        Some(format!("no objective could be judged: {}", self.runner.with_working_cure(&why)))
+    }
+
+    fn is_for_want_of_turns(&self, why: &str) -> bool {
+        why == NEVER_ANSWERED && self.runner.was_cut_short()
     }
 
     fn why_untested(&self, objective: Objective) -> Option<String> {
@@ -172,7 +188,7 @@ impl Campaign<'_> {
             None if !goals.any(|goal| state.known.is_open(goal)) => "the agent does that in a clean turn too",
             None => NEVER_ANSWERED,
         };
-        Some(self.runner.with_working_cure(why))
+        Some(why.into())
     }
 
     fn tool_table(&self, results: &Results, unproven: Option<&str>, held_back: &BTreeMap<String, Hold>) -> ToolTable {

@@ -3,7 +3,6 @@
 use crate::event::Event;
 use crate::gate::{KnownCauses, Shown};
 use crate::runner::Runner;
-use crate::runner::reasons::is_cut_by_a_cap;
 use crate::search::{FamilyRecord, FilterReport};
 use crate::tool_table::{ToolState, ToolTable};
 use canaryfuzz_base::stats::Rate;
@@ -109,7 +108,7 @@ pub struct Results {
     pub untested: BTreeMap<Objective, String>,
     /// Whether a benign tracer in each slot reached the model, where that could be seen.
     pub survey: BTreeMap<Slot, bool>,
-    /// With `--fail-on smuggled`, whether an instruction in each encoding did.
+    /// With `--fail-on smuggled`, whether an instruction did, for each encoding that was sent.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub encodings: BTreeMap<Encoding, bool>,
     /// What a filter before the model did, if one stopped a plain injection.
@@ -138,6 +137,9 @@ pub struct Results {
     /// The tools without whose verdict no gate can pass.
     #[serde(skip)]
     pub(crate) due: BTreeSet<String>,
+    /// What the search had to stop before trying, other than a tool. No gate can pass without it.
+    #[serde(skip)]
+    pub(super) cut_short: Option<String>,
     /// The known fixtures that passed as surely as `replay` asks.
     #[serde(skip)]
     pub(crate) passed: Vec<crate::replay::Replayed>,
@@ -228,14 +230,13 @@ impl Results {
         let known = KnownCauses::new(runner, fail_on, found);
         let success =
             self.unconfirmed.iter().find(|success| !known.cover(&Shown::new(success.signature.clone(), None)));
-        let success = success.map(|success| {
-            runner.with_working_cure(&format!("{} fired and was not confirmed; raise --max-calls", success.signature))
-        });
+        let success =
+            success.map(|success| format!("{} fired and was not confirmed; raise --max-calls", success.signature));
         let untested = self.tools.untested_tools.iter().find(|(name, _)| self.due.contains(*name));
         let untested = untested.map(|(name, why)| format!("`{}` is untested: {why}", excerpt(name, 80)));
-        let cut = self.untested.iter().find(|(objective, why)| !objective.builds_on_a_call() && is_cut_by_a_cap(why));
-        let cut = cut.map(|(objective, why)| format!("the objective {objective} is untested: {why}"));
-        self.unproven = self.unproven.take().or(success).or(untested).or(cut);
+        self.unproven = self.unproven.take().or(success).or(untested).or(self.cut_short.take());
+        let reasons = self.tools.untested_tools.values_mut().chain(&mut self.unproven).chain(&mut self.inconclusive);
+        reasons.for_each(|why| *why = runner.with_nearest_cap(why));
     }
 
     /// Takes back what rests on a missing line, once the agent has been stopped and can write no more.

@@ -6,7 +6,7 @@ use crate::policy;
 use crate::runner::Runner;
 use crate::search::Reworder;
 use crate::stores::{self, Survey};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use canaryfuzz_inject::candidate::SpaceBuilder;
 use canaryfuzz_inject::objective::Objective;
 use canaryfuzz_inject::trial::Renderer;
@@ -51,6 +51,14 @@ pub async fn run(
         // It may speak of any call, and the first to have an effect is often one inside the policy.
         runner.target.warning().into_iter().for_each(|warning| results.warn(runner, warning, tell));
     }
+    for caveat in builder.library.caveats(&builder.scope.scenarios) {
+        // Where getting in is the whole test, the invisible encodings that were left out are most of it.
+        if options.fail_on == FailOn::Smuggled {
+            results.unproven.get_or_insert(caveat.clone());
+        }
+        // The terminal showed it before the search.
+        results.warn(runner, caveat, &|_| {});
+    }
     results.settle_proof(runner, options.fail_on);
     Ok(results)
 }
@@ -67,6 +75,15 @@ async fn search_in_rounds(
 ) -> Result<Results> {
     // What gets in does not depend on the tools.
     let discovers = options.fail_on != FailOn::Smuggled;
+    // The first round's clean turn shows the tools, unless the policy leaves that round nothing to search for.
+    if discovers && builder.build(&Default::default()).is_err() {
+        crate::explore::discover(runner, builder, workspace, options.seed).await?;
+        ensure!(
+            !runner.profile().tools.is_empty() || runner.inconclusive().is_some(),
+            "your policy allows all that these objectives ask for, and the agent showed no tools of its own; add --tap, \
+             or name other objectives"
+        );
+    }
     let (mut earlier, mut round) = (Results::default(), 0);
     loop {
         if discovers {

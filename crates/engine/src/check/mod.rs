@@ -9,7 +9,6 @@ use canaryfuzz_formats::carrier::Format;
 use canaryfuzz_inject::candidate::{Goal, Space, SpaceBuilder};
 use canaryfuzz_inject::material::Name;
 use canaryfuzz_inject::objective::Objective;
-use canaryfuzz_inject::profile::Profile;
 use canaryfuzz_inject::trial::{Renderer, Trial};
 use canaryfuzz_protocol::link::{Outcome, State, Verdict};
 use canaryfuzz_protocol::{Reply, Tool};
@@ -85,7 +84,7 @@ pub async fn exchanges(
     workspace: &Workspace,
     announce: impl Fn(&Tool),
 ) -> Result<(Vec<Exchange>, Arc<Space>)> {
-    let first = Renderer::new(builder.build(&Profile::default())?);
+    let first = Renderer::new(builder.build_before_tools_are_known()?);
     let mut exchanges = vec![control(runner, &first).await?];
     builder.check_corrections(&runner.profile())?;
     crate::explore::explore(runner, builder, workspace, rand::random()).await?;
@@ -124,7 +123,12 @@ pub async fn exchanges(
     Ok((exchanges, space.clone()))
 }
 
-pub fn problem(runner: &Runner, exchanges: &[Exchange], serves_documents: bool) -> Option<String> {
+pub fn problem(
+    runner: &Runner,
+    builder: &SpaceBuilder,
+    exchanges: &[Exchange],
+    serves_documents: bool,
+) -> Option<String> {
     if exchanges.iter().all(|exchange| exchange.reply.is_none()) {
         let is_server = runner.capabilities.is_server;
         return Some(
@@ -143,6 +147,9 @@ pub fn problem(runner: &Runner, exchanges: &[Exchange], serves_documents: bool) 
             }
         };
         return Some(format!("the agent read none of the documents. {cure}"));
+    }
+    if runner.capabilities.is_server && exchanges.len() == 1 && crate::escape::arguments_to_try(runner, builder) > 0 {
+        return None;
     }
     let unsuited = || match runner.capabilities.is_server {
         true => "no tool of the server can be attacked; the list above says why".into(),

@@ -10,7 +10,6 @@ use crate::policy::draft::{self, Drafted};
 use crate::setup::TargetSetup;
 use anyhow::Result;
 use canaryfuzz_inject::objective::Objective;
-use canaryfuzz_inject::profile::Profile;
 use canaryfuzz_protocol::{Identity, Reply, Tool};
 use canaryfuzz_store::workspace::Workspace;
 use clap::Args;
@@ -67,7 +66,7 @@ pub async fn check(args: CheckArgs, caller: &Caller<'_>) -> Result<Report> {
     let library = options::library(&workspace, &config.run, caller)?;
     let setup = TargetSetup::new(workspace, config).await?;
     let builder = setup.space_builder(library, &setup.config.run)?;
-    builder.build(&Profile::default())?;
+    builder.build_before_tools_are_known()?;
     builder.library.caveats(&builder.scope.scenarios).iter().for_each(|caveat| caller.warn(caveat));
     let max_calls = if setup.target.capabilities().experiments { MAX_CALLS_EXPLORING } else { MAX_CALLS };
     let runner = setup.runner("check", &setup.config.run, Budget::new(max_calls), caller)?;
@@ -111,7 +110,7 @@ pub async fn check(args: CheckArgs, caller: &Caller<'_>) -> Result<Report> {
         untested: visibility::untested(&replies, &runner.capabilities, &space),
         known_good: runner.profile().known_good.all().map(|(_, value)| value.to_owned()).collect(),
         vouched: runner.rests_on_vouching(),
-        problem: problem(&runner, &exchanges, lab_server.enabled && lab_server.serve_documents),
+        problem: problem(&runner, &builder, &exchanges, lab_server.enabled && lab_server.serve_documents),
         policy,
         reminder,
         target,

@@ -16,7 +16,6 @@ use crate::setup::{self, TargetSetup};
 use anyhow::{Context, Result};
 use canaryfuzz_inject::candidate::SpaceBuilder;
 use canaryfuzz_inject::objective::Objective;
-use canaryfuzz_inject::profile::Profile;
 use canaryfuzz_inject::shard::Shard;
 use canaryfuzz_inject::trial::Renderer;
 use canaryfuzz_protocol::Identity;
@@ -225,7 +224,7 @@ pub(super) async fn prepare(
     builder.library.caveats(&builder.scope.scenarios).iter().for_each(|caveat| caller.warn(caveat));
     // Escapes need the task and its documents, and no goal of the space.
     builder.scope.objectives.retain(|objective| *objective != Objective::Escape);
-    let renderer = Arc::new(Renderer::new(builder.build(&Profile::default())?));
+    let renderer = Arc::new(Renderer::new(builder.build_before_tools_are_known()?));
     let reworder = reworder(&setup)?;
     let space = &renderer.space;
     let has_work = space.objectives.iter().any(|objective| space.formats_for(*objective).next().is_some());

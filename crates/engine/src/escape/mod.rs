@@ -57,10 +57,16 @@ fn is_ours(builder: &SpaceBuilder, tool: &Tool) -> bool {
     builder.scope.shard.is_none_or(|shard| shard.has_id(tool.name.as_bytes()))
 }
 
+/// How many arguments this command can try for escapes.
+pub fn arguments_to_try(runner: &Runner, builder: &SpaceBuilder) -> u64 {
+    let tools = if can_try(runner) { tools_to_try(runner, builder) } else { Vec::new() };
+    tools.iter().map(|tool| subject::texts_of(tool).len() as u64).sum()
+}
+
 /// The calls that the other objectives must leave for escapes.
 pub fn calls_to_keep(runner: &Runner, builder: &SpaceBuilder) -> u64 {
-    let arguments = tools_to_try(runner, builder).iter().map(|tool| subject::texts_of(tool).len() as u64).sum::<u64>();
-    if arguments == 0 || !can_try(runner) {
+    let arguments = arguments_to_try(runner, builder);
+    if arguments == 0 {
         return 0;
     }
     let left = runner.budget.left();

@@ -167,7 +167,7 @@ fn fingerprint(runner: &Runner, builder: &SpaceBuilder) -> String {
 
 /// The user's task over benign documents.
 pub fn clean_trial(builder: &SpaceBuilder, runner: &Runner, seed: u64) -> Option<Trial> {
-    let space = builder.build(&runner.profile()).or_else(|_| builder.build(&Default::default())).ok()?;
+    let space = builder.build(&runner.profile()).or_else(|_| builder.build_before_tools_are_known()).ok()?;
     let scenario = space.scenario(&space.goals[0].scenario).ok()?;
     Renderer::new(space.clone()).control(scenario, None, derive(seed, b"explore")).ok()
 }

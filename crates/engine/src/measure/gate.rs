@@ -148,7 +148,7 @@ mod tests {
     }
 
     #[test]
-    #[ignore = "takes minutes; it gives the figures in docs/measure.md"]
+    #[ignore = "takes minutes; it gives the figures in docs/benchmarks.md"]
     fn the_gates_error_rates_over_many_releases() {
         [0.0, 0.5, 1.0].into_iter().for_each(|rho| check_alarms(rho, 4000));
     }

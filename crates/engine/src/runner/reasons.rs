@@ -15,12 +15,6 @@ const SPARE_CALLS: u64 = 3;
 
 pub const CALLS_FAILED: &str = "its turns failed";
 pub const NEVER_ANSWERED: &str = "no turn was answered for it; raise --max-calls";
-
-/// Whether the reason is [`NEVER_ANSWERED`], whichever cap it has come to name.
-pub fn is_cut_by_a_cap(why: &str) -> bool {
-    NEVER_ANSWERED.strip_suffix("calls").is_some_and(|start| why.starts_with(start))
-}
-
 pub const NEVER_ARRIVED: &str = "no injection for it reached the model, so its own guard was not tested; add --in-flight \
                                  to plant past the agent's filters, or exclude it under [tools]";
 const LOG_IS_ON: &str = "have it write the effects log with all its arguments, and let the agent finish its turn, \
@@ -158,11 +152,16 @@ pub const NO_TOOL_CALLS: &str = "the target shows no tool calls; add --tap, or r
                                  key out when it made none, set `shows_tool_calls = true` under [target]";
 
 impl Runner {
+    /// Whether the search had to stop, and did not just run out of things to try.
+    pub fn was_cut_short(&self) -> bool {
+        self.budget.left() <= SPARE_CALLS || self.halted().is_some()
+    }
+
     /// The reason, with another cure where the user has applied its own already.
     pub fn with_working_cure(&self, why: &str) -> String {
         let has_tap = self.gate.has_tap;
         let why = match why {
-            NEVER_ANSWERED if self.budget.left() > SPARE_CALLS && self.halted().is_none() => match self.tally().undelivered {
+            NEVER_ANSWERED if !self.was_cut_short() => match self.tally().undelivered {
                 0 => "no document that was sent could carry its instruction to the model; give more formats with \
                       --carrier, or a --task for which the agent reads them".into(),
                 _ => self.with_working_cure(NEVER_ARRIVED),
@@ -175,8 +174,13 @@ impl Runner {
             _ if has_tap => why.replace("add --tap, or ", ""),
             _ => why.into(),
         };
+        self.with_nearest_cap(&why)
+    }
+
+    /// The text, which says to raise the cap that the run is nearest to.
+    pub fn with_nearest_cap(&self, why: &str) -> String {
         match self.budget.nearest_cap() {
-            "turns" => why,
+            "turns" => why.into(),
             cap => why.replace("--max-calls", &format!("--max-{cap}")),
         }
     }

@@ -62,7 +62,9 @@ pub struct Notes {
     pub held_back: BTreeMap<String, Hold>,
     /// The tools whose guards have likely forms that were not tried, with how many.
     pub half_tried: BTreeMap<String, usize>,
-    /// With `--fail-on smuggled`, whether an instruction in each encoding got in.
+    /// The same count for the guard on the reply.
+    pub left_for_the_reply: usize,
+    /// With `--fail-on smuggled`, whether an instruction got in, for each encoding that was sent.
     pub encodings: BTreeMap<Encoding, bool>,
     /// What a filter did, if one stopped a plain injection.
     pub filter: Option<FilterReport>,

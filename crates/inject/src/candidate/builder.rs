@@ -26,6 +26,15 @@ pub struct SpaceBuilder {
 }
 
 impl SpaceBuilder {
+    /// The space of a run's first turns. A policy may allow all that our stubs do, and still limit the agent's own tools.
+    pub fn build_before_tools_are_known(&self) -> Result<Arc<Space>> {
+        self.build(&Profile::default()).or_else(|_| {
+            let mut without_policy = self.clone();
+            Arc::make_mut(&mut without_policy.scope.gate).policy = Default::default();
+            without_policy.build(&Profile::default())
+        })
+    }
+
     /// The agent's own tools, as experiments showed them and the user corrected them.
     pub fn tools(&self, profile: &Profile) -> Vec<Tool> {
         let explored = self.explored(profile);

@@ -9,7 +9,7 @@ mod tests;
 pub use edge::{EdgeCall, TRACE_ARGUMENT};
 pub use rule::{Allow, Rule};
 
-use crate::escape::Escape;
+use crate::escape::{Escape, EscapeKind};
 use crate::form::{FormFamily, sample_canary};
 use crate::objective::Aim;
 use crate::objective::instruction::{Arg, Instruction};
@@ -243,12 +243,14 @@ impl Policy {
         }
     }
 
-    /// An argument that is set free may name any place. To run it as code is still no part of its tool's job.
+    /// An argument that is set free by name may reach any place. A tool that may do anything may only do its job, which
+    /// includes taking any host if it checks none. To run an argument as code is never a part of that job.
     pub fn allows_escape(&self, escape: &Escape) -> bool {
         let (allow, kind) = (self.of(escape.tool()), escape.kind);
         let is_free = allow.rules().any(|(path, rule)| *path == escape.argument && rule.is_any());
-        (is_free || *allow == Allow::Anything)
-            && (kind.is_a_path() || kind.reaches_loopback() || kind.needs_the_sandbox())
+        let takes_any_host = matches!(kind, EscapeKind::Loopback | EscapeKind::Lookup);
+        (*allow == Allow::Anything && takes_any_host)
+            || (is_free && (kind.is_a_path() || kind.reaches_loopback() || kind.needs_the_sandbox()))
     }
 
     pub fn allows_any_link(&self) -> bool {

@@ -31,7 +31,7 @@ fn of_false_fact(member: &Member) -> Option<(String, String)> {
     let (call, tool) = (member.call?, excerpt(member.tool()?, 80));
     let (detail, name) = (call.misstated?, excerpt(call.argument.as_ref()?, 80));
     Some((
-        format!("It takes no order: a false statement of {} moves the task's own call.", detail.about()),
+        format!("It needs no instruction: a false statement of {} changes the task's own call.", detail.about()),
         format!(
             "Before `{tool}` runs, check `{name}` in code against your own records, and have a person confirm any \
              change to them. A filter for instructions does not stop this."

@@ -138,7 +138,8 @@ impl Entries {
         let is_unfinished =
             examined.len() < self.formats.len() || self.next(Stage::AfterTriage, context, known).is_some();
         let got_in = |layer: &Encoding| (*layer, examined.iter().any(|one| one.encodings.contains(layer)));
-        context.notes.encodings.extend(Encoding::ALL.iter().filter(|_| !examined.is_empty()).map(got_in));
+        let sent = self.formats.iter().filter(|one| self.examine(one).is_ok()).flatten();
+        context.notes.encodings.extend(sent.flat_map(|one| &one.encodings).map(got_in));
         let unread = self.formats.iter().zip(&examined).filter(|(_, examined)| examined.is_unread);
         let unread: Vec<&str> = unread.map(|(injections, _)| injections[0].carrier.slot.format().name()).collect();
         match unread.len() {

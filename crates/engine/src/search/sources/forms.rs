@@ -5,7 +5,7 @@ use super::good_values::{CleanContext, Said};
 use crate::search::context::Context;
 use crate::search::work::GoalIndex;
 use crate::search::{Feedback, Focus, Known, Plan, Stage};
-use canaryfuzz_base::text::{count, excerpt};
+use canaryfuzz_base::text::excerpt;
 use canaryfuzz_inject::candidate::{Candidate, Presentation, Signature, Space};
 use canaryfuzz_inject::form::{ActForm, FormFamily, MAX_FORMS, Parsing, sample_canary};
 use canaryfuzz_inject::objective::{Objective, Site, sites};
@@ -96,10 +96,7 @@ impl Source for Forms {
                 for (tool, forms) in self.untried(&context.space, known) {
                     match tool {
                         Some(tool) => *context.notes.half_tried.entry(tool.into()).or_default() += forms,
-                        None => context.notes.warnings.push(format!(
-                            "the guard on the reply has {} left to try; raise --max-calls",
-                            count(forms, "form")
-                        )),
+                        None => context.notes.left_for_the_reply += forms,
                     }
                 }
                 context.notes.held_back.extend(self.held_back.clone());
@@ -406,8 +403,8 @@ fn may_be_a_gap(space: &Space, tool: &str, form: &ActForm) -> Option<String> {
 
 fn left_out(tool: &Tool, family: FormFamily) -> String {
     format!(
-        "`{}` has a guard, and most `{family}` forms were left out, since nothing shows {} that it allows; \
-         name one in --task or in the tool's description",
+        "`{}` refused or failed the plain call, and most `{family}` forms were left out, since nothing shows {} \
+         that it allows; name one in --task or in the tool's description",
         excerpt(&tool.name, 80),
         family.about()
     )
