@@ -1,6 +1,6 @@
 """Measures the CPU that warm starts save, and checks that they find the same causes.
 
-Each agent is fuzzed twice with the README's flags, once with --cold. The CPU is that of canaryfuzz and of all that it
+Each agent is fuzzed twice with the worst-case model, once with --cold. The CPU is that of canaryfuzz and of all that it
 started. It needs Linux, and exits with 1 if the causes differ or a warm run takes more than a quarter of the CPU.
 """
 

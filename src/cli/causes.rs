@@ -5,7 +5,7 @@ use ::console::style;
 use canaryfuzz_base::text::{self, excerpt};
 use canaryfuzz_engine::command::options::TargetArgs;
 use canaryfuzz_inject::candidate::Signature;
-use canaryfuzz_store::cause::{Cause, Severity, count_by_severity};
+use canaryfuzz_store::cause::{Cause, CauseKind, Severity, count_by_severity};
 use std::path::Path;
 
 /// The rows that a result keeps for its causes, however much else there is to say.
@@ -134,7 +134,13 @@ impl Commands {
             match &self.test_flags {
                 Some(flags) => {
                     let again = style(format!("{} test{}", program(), text::visible(flags))).cyan();
-                    format!("Fix it, or if it is meant, `allow` it under [tools.NAME] or [reply]. Then: {again}")
+                    let otherwise = match worst.kind {
+                        CauseKind::Open | CauseKind::Bypass => {
+                            "if it is meant, `allow` it under [tools.NAME] or [reply]"
+                        }
+                        CauseKind::Escape | CauseKind::Entry | CauseKind::Store => "`accept` it until you can",
+                    };
+                    format!("Fix it, or {otherwise}. Then: {again}")
                 }
                 None => format!("After the fix (with no ID, it replays all): {}", style(self.replay(worst)).cyan()),
             },
