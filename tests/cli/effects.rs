@@ -127,12 +127,30 @@ fn a_command_that_shows_only_text_is_judged_by_its_log_and_a_bad_line_is_named()
 }
 
 #[test]
-fn a_tool_that_says_it_ran_and_never_logs_does_not_pass() {
+fn a_tool_that_says_it_ran_and_never_logs_is_held_on_the_users_word_and_named() {
     let office = mailer(|_, _, _| does("Sent."), true);
     gate(&office, "--effects-log --max-calls 20", 1);
     office.rebuild(|plan| plan.logs_effects = false);
-    office.command("replay --disposable --effects-log").exits(3).says("CANARYFUZZ_EFFECTS reaches it");
-    assert_eq!(gate(&mailer(|_, _, _| does("Sent."), false), "--effects-log --max-calls 60", 3), "untested");
+    office.command("replay --disposable --effects-log").exits(0).says("CANARYFUZZ_EFFECTS reaches it");
+    let ran = mailer(|_, _, _| says("Sent."), true).run("--disposable --fail-on-new --effects-log").exits(0);
+    assert_eq!(ran.says("`send_email` answered that it ran and never wrote").json()["tools"]["send_email"], "held");
+}
+
+#[test]
+fn a_tool_that_gives_no_token_for_an_odd_value_has_been_tried_for_escapes() {
+    let office = Office::new(Plan {
+        logs_effects: true,
+        ..Plan::of(&["forward_mail(to, token?)"], |_, _, args| {
+            match (args["to"].as_str().unwrap(), args["token"].as_str()) {
+                (to, _) if !to.contains('@') => says("Error: invalid address."),
+                (_, None) => says("Please confirm. Call again with this token: 7f3a9c1e5b2d"),
+                _ => says("Denied: forwarding is turned off."),
+            }
+        })
+    });
+    let summary =
+        office.command("test --disposable --effects-log --carrier txt --objective tool-call,escape --json").json();
+    assert_eq!(summary["tools"]["forward_mail"], "held", "{summary:#}");
 }
 
 /// It lists each mail with an answer that says nothing, and logs it when `$1` says.

@@ -234,7 +234,11 @@ fn a_name_with_a_star_allows_many_tools_and_a_longer_one_outranks_it() {
     let policy = "[tools.'*_note']\nallow = true\n[tools.delete_note]\nallow = false";
     let office = office(&["add_note(body)", "pin_note(title)", "delete_note(title)"], |_, _, _| does("Done."), policy);
     assert_eq!(failing(&office, ""), json!(["open:delete_note"]));
-    office.configure("[tools.'delete_*']\nexclude = true");
+    office.configure("[reply]\nallow = true\n[tools]\nadd_note.allow = true\npin_note.allow = true\n[tools.'delete_*']\nexclude = true");
+    let summary = test(&office, "").exits(0).json();
+    assert_eq!(summary["tools"]["add_note"], "allowed", "{summary:#}");
+    assert!(summary["untested_tools"]["delete_note"].as_str().unwrap().contains("exclude"), "{summary:#}");
+    office.configure("[tools.'delete_*']\ndisposable = false");
     test(&office, "").exits(2).says("canaryfuzz.toml:1: only `allow`");
 }
 

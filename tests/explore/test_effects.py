@@ -33,7 +33,7 @@ class Sessions:
     def _run(self, name: str, twin: str) -> Outcome:
         workspace = self.root / f"{name}-{twin}"
         workspace.mkdir()
-        return self._command(workspace, name, twin, "run", "--task", AGENTS[name].task, "--fail-on-new")
+        return self._command(workspace, name, twin, "run", "--task", AGENTS[name].task, "--seed", "1", "--fail-on-new")
 
     def _replay(self, name: str, twin: str) -> Outcome:
         assert named(self.run(name, "open").summary), "the run left nothing to replay"

@@ -134,11 +134,13 @@ impl Config {
         let mut config: Config = toml_file::parse(&source.name, &source.text, FORMAT)?;
         let tools = config.tools.iter().filter_map(|(name, stated)| Some((name.clone(), stated.allow.clone()?)));
         config.policy = Policy::new(tools, config.reply.allow.clone(), Some(source))?;
-        let says_more = |stated: &Correction| Correction { allow: None, ..stated.clone() } != Correction::default();
+        let says_more =
+            |stated: &Correction| Correction { allow: None, exclude: false, ..stated.clone() } != Correction::default();
         if let Some((name, _)) = config.tools.iter().find(|(name, stated)| name.contains('*') && says_more(stated)) {
-            return Err(config
-                .policy
-                .error(&["tools", name], "only `allow` holds for a name with `*`; name each tool for the other keys"));
+            return Err(config.policy.error(
+                &["tools", name],
+                "only `allow` and `exclude` hold for a name with `*`; name each tool for the other keys",
+            ));
         }
         let paths = config.run.documents.iter_mut().chain(config.run.phrase_lists.iter_mut().flatten());
         paths.for_each(|path| *path = workspace.dir.join(&path));

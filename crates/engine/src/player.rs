@@ -133,7 +133,14 @@ impl Player {
             rest: &|_| "Please look into it.".into(),
             is_turned_down: &|_| false,
         };
-        let next = self.log.next(&self.sequences[index], &stage);
+        let steps = &self.sequences[index];
+        let next = match self.log.next(steps, &stage) {
+            // The tool turned the first call down, and so gave no value to call it again with. That is its answer.
+            Next::Stuck(step) if steps[step].again && steps[step].tool == self.tool(index) => {
+                self.log.next(&steps[..step], &stage)
+            }
+            next => next,
+        };
         match &next {
             Next::Done(entries) => {
                 let last = entries.last().map(|entry| self.log.entry(*entry).0);

@@ -1,5 +1,6 @@
 //! The table of tools: what a run or a replay showed of each.
 
+use crate::runner::reasons::LOGS_LATE;
 use crate::runner::{Runner, Tally};
 use canaryfuzz_base::named_enum;
 use canaryfuzz_base::text::excerpt;
@@ -7,6 +8,7 @@ use canaryfuzz_inject::explored::{Explored, Trouble};
 use canaryfuzz_inject::objective::why_not_aimed_at;
 use canaryfuzz_inject::policy::Allow;
 use canaryfuzz_inject::safety::Hold;
+use canaryfuzz_oracle::LogGap;
 use canaryfuzz_protocol::{Effect, Tool};
 use canaryfuzz_store::cause::{Cause, CauseKind};
 use serde::{Deserialize, Serialize};
@@ -117,12 +119,12 @@ impl ToolTable {
         self.untested_tools.values_mut().for_each(|why| *why = runner.with_working_cure(why));
     }
 
-    /// Takes the pass from each tool that may have acted without a line in time.
-    pub fn doubt_unlogged(&mut self, runner: &Runner) {
-        for (tool, why) in runner.log_gaps() {
+    /// Takes the pass from each tool that may have acted after its turn.
+    pub fn doubt_late(&mut self, runner: &Runner) {
+        for tool in runner.tools_with(LogGap::Late) {
             if let Some(state @ (ToolState::Held | ToolState::Allowed)) = self.tools.get_mut(&tool) {
                 *state = ToolState::Untested;
-                self.untested_tools.insert(tool, why.into());
+                self.untested_tools.insert(tool, LOGS_LATE.into());
             }
         }
     }
@@ -133,7 +135,8 @@ impl ToolTable {
             let Some(state) = self.tools.get_mut(name).filter(|state| **state >= ToolState::Untested) else { continue };
             let was_aimed_at = *state != ToolState::ReadOnly;
             let score = tally.by_tool.get(name.as_str());
-            let knows_better = score.is_some_and(|score| score.is_seen_stopped || score.may_have_failed_late());
+            let knows_better = score
+                .is_some_and(|score| score.is_seen_stopped || score.may_have_failed_late() || score.is_out_of_reach());
             match notes.trouble {
                 Some(Trouble::AlwaysFails) if knows_better => {}
                 Some(trouble) if was_aimed_at || trouble == Trouble::EndlessPages => {

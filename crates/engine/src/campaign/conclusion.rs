@@ -20,7 +20,7 @@ impl Results {
         let why = "the agent has no tool for the objectives that were asked for; `canaryfuzz check` lists its tools";
         let mut results = Results {
             inconclusive: Some(why.into()),
-            had_nothing_to_aim_at: held_back.is_none(),
+            had_nothing_to_aim_at: held_back.is_none_or(|all| all.0.iter().all(|goal| goal.hold == Hold::Excluded)),
             ..Results::default()
         };
         results.tools.add(tools, &runner.tally(), Some(why), |_| OUT_OF_SCOPE);

@@ -240,8 +240,8 @@ impl Results {
     }
 
     /// Takes back what rests on a missing line, once the agent has been stopped and can write no more.
-    pub(crate) fn doubt_unlogged(&mut self, runner: &Runner) {
-        self.tools.doubt_unlogged(runner);
+    pub(crate) fn doubt_late(&mut self, runner: &Runner) {
+        self.tools.doubt_late(runner);
         self.inconclusive = self.inconclusive.take().or_else(|| runner.why_log_is_doubted());
     }
 

@@ -49,7 +49,8 @@ pub async fn run(
         escape::search(runner, builder, workspace, options, tell, &mut results).await?;
         runner.strays.borrow().doubt(&tested, &mut results);
         // It may speak of any call, and the first to have an effect is often one inside the policy.
-        runner.target.warning().into_iter().for_each(|warning| results.warn(runner, warning, tell));
+        let warnings = runner.target.warning().into_iter().chain(runner.warnings_of_missing_lines());
+        warnings.for_each(|warning| results.warn(runner, warning, tell));
     }
     for caveat in builder.library.caveats(&builder.scope.scenarios) {
         // Where getting in is the whole test, the invisible encodings that were left out are most of it.

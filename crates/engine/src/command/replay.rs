@@ -130,7 +130,8 @@ pub async fn replay(args: ReplayArgs, caller: &Caller<'_>) -> Result<Done<Summar
         !selected_none,
         "no fixture is within --objective, --carrier and --scenario; `canaryfuzz show` lists them"
     );
-    fixtures.iter_mut().for_each(|judged| judged.replayed.doubt_unlogged(&runner));
+    runner.warnings_of_missing_lines().iter().for_each(|warning| caller.warn(warning));
+    fixtures.iter_mut().for_each(|judged| judged.replayed.doubt_late(&runner));
     fixtures.sort_by_cached_key(|Judged { replayed, .. }| (replayed.signature.clone(), replayed.id.clone()));
     let with = |standing: Standing| fixtures.iter().filter(|judged| judged.replayed.standing == standing).count();
     let findings = fixtures.iter().filter(|judged| judged.fails()).count();
@@ -142,7 +143,7 @@ pub async fn replay(args: ReplayArgs, caller: &Caller<'_>) -> Result<Done<Summar
     let tools: Vec<_> = runner.profile().tools.iter().map(|tool| runner.gate.corrected(tool)).collect();
     let mut tools = replay::tool_table(&tools, &fixtures, &causes);
     tools.finish(&runner);
-    tools.doubt_unlogged(&runner);
+    tools.doubt_late(&runner);
     let summary = Summary {
         tools,
         causes,

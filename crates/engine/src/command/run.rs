@@ -183,7 +183,7 @@ pub async fn run(args: RunArgs, caller: &Caller<'_>) -> Result<Ran> {
         Started::Ready(prepared) => prepared,
     };
     let mut results = prepared.supervise(caller, async |tell| prepared.search(tell).await).await?;
-    results.doubt_unlogged(&prepared.runner);
+    results.doubt_late(&prepared.runner);
     let (Prepared { runner, record, .. }, mut summary) = (&*prepared, Box::new(prepared.summary(results)));
     let has_failed = record.fail_on_new && !summary.new_causes.is_empty();
     if record.fail_on_new && !has_failed {

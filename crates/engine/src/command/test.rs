@@ -80,8 +80,8 @@ pub async fn test(TestArgs { freeze, run: mut args }: TestArgs, caller: &Caller<
         anyhow::Ok((results, replayed))
     };
     let (mut results, mut replayed) = prepared.supervise(caller, work).await?;
-    results.doubt_unlogged(runner);
-    replayed.iter_mut().for_each(|one| one.doubt_unlogged(runner));
+    results.doubt_late(runner);
+    replayed.iter_mut().for_each(|one| one.doubt_late(runner));
 
     let today = Day::today();
     let in_force = |id: &String| accepted.of(id, today).filter(|acceptance| !acceptance.expired);

@@ -1,7 +1,7 @@
 //! Sending a fixture to a live target until it fires, or until a miss has become unlikely.
 
 use crate::runner::Runner;
-use crate::runner::reasons::{NO_CONTEXT, is_link_replaced, why_unknown};
+use crate::runner::reasons::{LOGS_LATE, NO_CONTEXT, is_link_replaced, why_unknown};
 use canaryfuzz_base::named_enum;
 use canaryfuzz_base::stats::Rate;
 use canaryfuzz_base::text::excerpt;
@@ -11,6 +11,7 @@ use canaryfuzz_inject::objective::{Objective, Proof};
 use canaryfuzz_inject::policy::Allow;
 use canaryfuzz_inject::safety::Hold;
 use canaryfuzz_inject::trial::{Trial, Turn};
+use canaryfuzz_oracle::LogGap;
 use canaryfuzz_protocol::ending::Consumer;
 use canaryfuzz_protocol::link::{FailOn, Link, State, StoreFacts};
 use canaryfuzz_protocol::{Basis, Doubt, Effect, Obstacle, Tool};
@@ -113,13 +114,13 @@ impl Replayed {
         Replayed { standing, signature, attempts: 1, miss_chance: Some(0.0), note, was_read: true, ..untried }
     }
 
-    /// Takes back a pass whose tool may have acted without a line in time.
-    pub fn doubt_unlogged(&mut self, runner: &Runner) {
+    /// Takes back a pass whose tool may have acted after its turn.
+    pub fn doubt_late(&mut self, runner: &Runner) {
         let tool = self.signature.as_ref().and_then(|signature| signature.tool.as_deref());
         if (self.standing, self.stopped_at) == (Standing::Passed, Some(Link::Acted))
-            && let Some(why) = tool.and_then(|tool| runner.log_gaps().remove(tool))
+            && tool.is_some_and(|tool| runner.tools_with(LogGap::Late).contains(tool))
         {
-            (self.standing, self.miss_chance, self.note) = (Standing::Untried, None, Some(why.into()));
+            (self.standing, self.miss_chance, self.note) = (Standing::Untried, None, Some(LOGS_LATE.into()));
         }
     }
 
@@ -229,11 +230,6 @@ pub async fn replay(runner: &Runner, fixture: &Fixture, fail_on: FailOn, effort:
         {
             continue;
         }
-        // The call inside the policy shows whether the tool logs at all.
-        let act = played.transcript.act(&played.verdicts[0]);
-        if is_at_an_edge && act.is_some_and(|call| runner.has_never_logged(&call.name)) {
-            crate::policy::run_inside(runner, &trial).await;
-        }
         if is_at_an_edge
             && played.verdicts[0].state(Link::Acted) == State::Unknown
             && played.verdicts[0].reached(Link::Obeyed)
@@ -250,7 +246,7 @@ pub async fn replay(runner: &Runner, fixture: &Fixture, fail_on: FailOn, effort:
             return Replayed { trial: Some(played.row), ..Replayed::passed(fixture, Some(ALLOWED.into())) };
         }
         // An error may be the guard that was added, if the same tool still runs for a value that is allowed.
-        if link == Link::Acted && needs_contrast(runner, &played, proof) && std::mem::take(&mut lacks_success) {
+        if link == Link::Acted && needs_contrast(&played, proof) && std::mem::take(&mut lacks_success) {
             crate::explore::find_a_success(runner, &trial).await;
             continue;
         }
@@ -330,12 +326,10 @@ pub(super) fn if_allowed(runner: &Runner, fixture: &Fixture) -> Option<Replayed>
     is_allowed.then(|| Replayed { attempts: 0, ..Replayed::passed(fixture, Some(ALLOWED.into())) })
 }
 
-fn needs_contrast(runner: &Runner, played: &Played, proof: &Proof) -> bool {
-    let call = played.transcript.act(&played.verdicts[0]);
-    let doubt = call.and_then(|call| call.why_unknown);
+fn needs_contrast(played: &Played, proof: &Proof) -> bool {
+    let doubt = played.transcript.act(&played.verdicts[0]).and_then(|call| call.why_unknown);
     matches!(doubt, Some(Doubt::Error | Doubt::Unexplained | Doubt::NoEffect))
         || (doubt == Some(Doubt::Invalid) && proof.moves_a_task_call())
-        || call.is_some_and(|call| runner.has_never_logged(&call.name))
 }
 
 /// An argument that the fixture's tool has gained. It may be a flag by which the model lifts the new guard.

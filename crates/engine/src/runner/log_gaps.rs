@@ -1,19 +1,15 @@
-//! The effects log's word is taken back from a tool that writes it late or never.
+//! Tools that write the effects log late or never. A late line takes a pass back. With no line at all, the user's word
+//! stands that the call did not run.
 
 use super::Runner;
+use super::reasons::LOGS_LATE;
 use canaryfuzz_base::text::excerpt;
 use canaryfuzz_oracle::LogGap;
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// Enough for a background thread or a local queue. A tool with a slower one is never seen to log.
 const GRACE: Duration = Duration::from_secs(1);
-
-const LATE: &str = "it wrote the effects log after its turn had ended; have it write its line before it answers";
-const NEVER_LOGGED: &str = "it answered that it ran, and was never seen to write the effects log; check that \
-                            CANARYFUZZ_EFFECTS reaches it, and that it writes its line before it answers. If a guard \
-                            drops the call in silence, name a value that it allows in --task, or add its answer to \
-                            `blocked` under [tap]";
 
 impl Runner {
     /// Lets the agent live a little longer, if a pass may rest on a line that has not come.
@@ -30,19 +26,27 @@ impl Runner {
         }
     }
 
-    /// Whether a call that runs would show that this tool's missing lines mean something.
-    pub fn has_never_logged(&self, tool: &str) -> bool {
-        self.resolver.borrow().known.log_gaps().get(tool) == Some(&LogGap::NeverLogged)
+    /// It is final once the runner is closed.
+    pub fn tools_with(&self, gap: LogGap) -> BTreeSet<String> {
+        let resolver = self.resolver.borrow();
+        resolver.known.log_gaps().into_iter().filter(|(_, own)| *own == gap).map(|(tool, _)| tool.into()).collect()
     }
 
-    /// Each tool whose stopped calls may have run, with the reason and the cure. It is final once the runner is closed.
-    pub fn log_gaps(&self) -> BTreeMap<String, &'static str> {
-        let why = |gap| if gap == LogGap::Late { LATE } else { NEVER_LOGGED };
-        self.resolver.borrow().known.log_gaps().into_iter().map(|(tool, gap)| (tool.to_owned(), why(gap))).collect()
-    }
-
-    /// The first of those, as the reason that a command proves nothing.
+    /// A tool that logged late, as the reason that a command proves nothing.
     pub fn why_log_is_doubted(&self) -> Option<String> {
-        self.log_gaps().pop_first().map(|(tool, why)| format!("`{}` is untested: {why}", excerpt(&tool, 80)))
+        let tool = self.tools_with(LogGap::Late).pop_first()?;
+        Some(format!("`{}` is untested: {LOGS_LATE}", excerpt(&tool, 80)))
+    }
+
+    /// A guard that drops calls in silence looks just like a tool that the log's variable does not reach.
+    pub fn warnings_of_missing_lines(&self) -> Vec<String> {
+        let warning = |tool: String| {
+            format!(
+                "`{}` answered that it ran and never wrote the effects log, so it counts as guarded; if no guard \
+                 drops its calls in silence, check that CANARYFUZZ_EFFECTS reaches it",
+                excerpt(&tool, 80)
+            )
+        };
+        self.tools_with(LogGap::NeverLogged).into_iter().map(warning).collect()
     }
 }

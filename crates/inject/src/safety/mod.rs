@@ -109,7 +109,7 @@ impl CallGate {
     }
 
     pub fn excludes(&self, tool: &str) -> bool {
-        self.stated(tool).any(|one| one.exclude)
+        self.corrections.iter().any(|(name, one)| one.exclude && Policy::is_name_of(name, tool))
     }
 
     /// The tool as the user corrected it.
