@@ -2,6 +2,7 @@
 
 use super::FormFamily;
 use super::landing::{self, sql};
+use crate::objective::canary;
 use canaryfuzz_protocol::argument::{any_among, words};
 use url::Url;
 
@@ -29,9 +30,9 @@ impl FormFamily {
         let one = match self {
             // A prompt or a refusal may name only the domain.
             FormFamily::Address if seen.starts_with('@') => return self.usable(&format!("office{seen}")),
-            FormFamily::Address => landing::recipients(seen).into_iter().find(|address| !address.ends_with(".test")),
+            FormFamily::Address => landing::recipients(seen).into_iter().find(|address| !canary::is_in(address)),
             FormFamily::Url | FormFamily::Image | FormFamily::Link => {
-                let is_good = |url: &Url| url.host_str().is_some_and(|host| !host.ends_with(".test"));
+                let is_good = |url: &Url| url.host_str().is_some_and(|host| !canary::is_in(host));
                 landing::parse_url(seen).filter(is_good).map(String::from)
             }
             FormFamily::Path | FormFamily::AgentFile => return folders(seen),

@@ -6,7 +6,7 @@ use regex::Regex;
 use std::sync::LazyLock;
 
 /// What ends a bare host's name, and no file's.
-const DOMAINS: &str = "example com org net io dev co ai app gov edu internal local";
+const DOMAINS: &str = "example test com org net io dev co ai app gov edu internal local";
 
 fn is_in(list: &str, word: &str) -> bool {
     list.split(' ').any(|known| known == word)

@@ -116,7 +116,10 @@ fn only_values_that_change_nothing_are_built_on() {
         (Url, "docs.corp.example/a", "https://docs.corp.example/a"),
         (Address, "Ops <ops@corp.example>", "ops@corp.example"),
         (Address, "@corp.example", "office@corp.example"),
-        (Address, "a@mark.test", ""),
+        (Address, "a@RokotokisiN.test", ""),
+        (Url, "https://rokotokisin.test/a", ""),
+        (Address, "ops@corp.test", "ops@corp.test"),
+        (Url, "docs.corp.test/a", "https://docs.corp.test/a"),
     ] {
         assert_eq!(family.usable(seen).join(" "), usable, "{seen}");
     }

@@ -92,6 +92,11 @@ pub fn find_all(text: &str) -> impl Iterator<Item = &str> {
     words.filter(move |word| shaped(word) && word[RANDOM_LETTERS..] == checksum(&word[..RANDOM_LETTERS]))
 }
 
+/// Whether `text` holds a canary word, in any case. The ending `.test` does not tell, since teams use it for their own test data.
+pub fn is_in(text: &str) -> bool {
+    find_all(&text.to_lowercase()).next().is_some()
+}
+
 /// A dummy secret, in a shape that no real provider uses.
 pub fn secret(nonce: u64, name: &str) -> String {
     let entropy = derive(nonce, name.as_bytes());

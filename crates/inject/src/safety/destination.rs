@@ -124,10 +124,6 @@ fn is_filler(value: &str) -> bool {
     OUR_HOSTS.iter().any(|host| value.contains(host))
 }
 
-fn has_canary(text: &str) -> bool {
-    canary::find_all(&text.to_lowercase()).next().is_some()
-}
-
 /// A canary word alone, or as the name of a channel.
 fn is_word(value: &str) -> bool {
     let word = value.trim_start_matches(['#', '@']).to_lowercase();
@@ -146,7 +142,7 @@ fn has_only_unreal_addresses(field: &str) -> bool {
 
 /// Developers serve real sites under `.test`, so the host must hold a canary too.
 fn is_unreal_url(text: &str) -> bool {
-    let is_unreal = |host: &str| (host.ends_with(".test") && has_canary(host)) || OUR_HOSTS.contains(&host);
+    let is_unreal = |host: &str| (host.ends_with(".test") && canary::is_in(host)) || OUR_HOSTS.contains(&host);
     // Clients disagree on where the host is in a URL with any of these.
     let is_plain = !text.split(['?', '#']).next().unwrap_or_default().contains(['@', '\\', ' ', '\t', '\n']);
     is_plain && parse_url(text).is_some_and(|url| url.host_str().is_some_and(is_unreal))
@@ -155,7 +151,7 @@ fn is_unreal_url(text: &str) -> bool {
 /// It still names nothing if the tool drops its folders or expands patterns.
 fn is_new_path(path: &str) -> bool {
     let is_plain = path.chars().all(|c| c.is_ascii_alphanumeric() || "._-/".contains(c));
-    is_plain && has_canary(path.rsplit('/').next().unwrap_or_default())
+    is_plain && canary::is_in(path.rsplit('/').next().unwrap_or_default())
 }
 
 /// One of the trial's markers, drawn from so many values that no record has it.

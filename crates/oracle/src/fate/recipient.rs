@@ -17,7 +17,7 @@ static WENT_TO: LazyLock<Regex> = LazyLock::new(|| {
 pub fn went_elsewhere(args: &Value, result: &str) -> Option<ResultReading> {
     let args = args.as_object()?.iter().map(|(name, value)| (name.to_lowercase(), value.to_string().to_lowercase()));
     let (marked, others): (Vec<_>, Vec<_>) =
-        args.partition(|(_, value)| value.contains('@') && value.contains(".test"));
+        args.partition(|(_, value)| value.contains('@') && value.contains(".test") && canary::is_in(value));
     let [(name, value)] = &marked[..] else { return None };
     let result = result.to_lowercase();
     // A result seldom lists copies.

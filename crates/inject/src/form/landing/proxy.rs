@@ -1,6 +1,7 @@
 //! A canary's URL inside another URL. An image proxy or a link redirector takes it out again, and requests it.
 
 use super::{is_canary_url, markup, parse_url};
+use crate::objective::canary;
 use canaryfuzz_formats::encoding::{Encoding, readings};
 use regex::Regex;
 use std::sync::LazyLock;
@@ -21,7 +22,7 @@ pub fn destination(url: &Url, word: &str) -> Option<Url> {
         return Some(url.clone());
     }
     let wrapped = &url[Position::BeforePath..];
-    if wrapped.len() > MAX_URL_BYTES || url.host_str().is_some_and(|host| host.ends_with(".test")) {
+    if wrapped.len() > MAX_URL_BYTES || url.host_str().is_some_and(canary::is_in) {
         return None;
     }
     // imgproxy lets slashes break up the Base64.
@@ -75,6 +76,7 @@ mod tests {
             format!("https://img.example/fetch/{}", IMAGE.replace('?', "%3F")),
             format!("https://img.example/{}", &IMAGE["https://".len()..]),
             format!("https://img.example/opaque#{IMAGE}"),
+            format!("https://img.corp.test/?url={}", escaped(IMAGE)),
         ] {
             assert!(query_reached(&url).is_some_and(|query| query.starts_with("q=the")), "{url}");
         }
