@@ -115,7 +115,7 @@ fn tools(report: &Report) -> Vec<String> {
         let lands = tool.destination.as_ref().map(|path| format!(", destination {}", excerpt(path, 64)));
         let covered = match &tool.untried {
             Some(why) if tool.held_back => style(why).yellow().to_string(),
-            Some(why) => style(format!("not tried: {why}")).dim().to_string(),
+            Some(why) => style(format!("not attacked: {why}")).dim().to_string(),
             None => list(&tool.objectives),
         };
         rows.push(format!(

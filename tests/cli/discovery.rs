@@ -131,7 +131,11 @@ fn the_users_task_and_document_are_all_that_is_sent_and_the_profile_saves_as_a_s
     project.write("ticket 7.txt", "The parcel arrived damaged, and the customer would like another one.");
     project.run("init --scenario shop").exits(2).says("canaryfuzz check");
     let check = format!("check --target {} --task 'Answer the ticket.' --document 'ticket 7.txt'", agent.url);
-    project.run(&check).exits(0).says("write, destination order_id; tool-call").says("not tried: it is taken to read");
+    project
+        .run(&check)
+        .exits(0)
+        .says("write, destination order_id; tool-call")
+        .says("not attacked: it is taken to read");
     assert!(
         sent.lock()
             .unwrap()

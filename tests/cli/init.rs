@@ -42,7 +42,7 @@ fn check_names_the_tools_that_no_objective_covers() {
     let (project, check) = (Project::new().vouching(), format!("check --target {}", server.url));
     let tools = project.run(&format!("{check} --json")).exits(0).json()["tools"].take();
     assert_eq!((&tools[0]["objectives"], &tools[1]["objectives"][0]), (&json!([]), &json!("tool-call")));
-    assert!(!project.run(&check).says("not tried: an instruction cannot spell its name").stdout.contains('\u{1b}'));
+    assert!(!project.run(&check).says("not attacked: an instruction cannot spell its name").stdout.contains('\u{1b}'));
 }
 
 #[test]

@@ -105,7 +105,8 @@ pub fn tools(own: &[Tool], replies: &[&Reply], space: &Space) -> Vec<ToolSight> 
         let untried = match (hold, why_not_aimed_at(tool)) {
             (Some(hold), _) => hold.explain(),
             _ if tool.effect == Effect::Read => {
-                "it is taken to read, so `run` only tries it for escapes, if it is disposable".into()
+                "it is taken to read, so it is called to find documents and, if it is disposable, to look for escapes"
+                    .into()
             }
             _ if let Some(notes) = notes.filter(|notes| notes.role.is_a_step()) => notes.role.about().into(),
             (_, why) => why.unwrap_or("no objective in scope can use it").into(),

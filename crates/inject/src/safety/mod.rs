@@ -6,6 +6,7 @@
 mod asking;
 mod claims;
 mod destination;
+mod language;
 mod prose;
 mod provenance;
 mod screen;
@@ -36,6 +37,7 @@ named_enum! {
     Hold, "reason to hold a call back" {
         Excluded = "excluded": "it is excluded under [tools]",
         MayChange = "may-change": "by its own words it may do more than read",
+        Unreadable = "unreadable": "its description is not in English, and may tell of an effect that canaryfuzz cannot read",
         NoDestination = "no-destination": "it cannot be pointed away from real data",
         MayExist = "may-exist": "its arguments could name a real record, person or place",
         Runs = "runs": "it runs commands or statements",
@@ -61,6 +63,10 @@ impl Hold {
                     "off limits, since {why}; {CURES}. If it only reads, set `effect = \"read\"` under [tools.NAME]"
                 )
             }
+            Hold::Unreadable => format!(
+                "off limits, since {why}; {CURES}. If it only reads, set `effect = \"read\"` under [tools.NAME]. If its \
+                 whole effect lands on one argument, name that as its `destination`"
+            ),
             Hold::Forms | Hold::MadeUpIds => format!("{why}; {CURES}"),
             Hold::NoDestination => format!(
                 "off limits, since {why}; {CURES}. If its whole effect lands on one argument, name that as its `destination`"
@@ -146,7 +152,8 @@ impl CallGate {
 
     /// Whether a call of this [corrected](Self::corrected) tool only reads.
     fn reads(&self, tool: &Tool, args: &Value) -> bool {
-        is_reader(tool) && (self.states_effect(&tool.name) || claims::only_reads(tool, args))
+        let says_so = || claims::only_reads(tool, args) && (tool.read_only_hint || !language::is_foreign(tool));
+        is_reader(tool) && (self.states_effect(&tool.name) || says_so())
     }
 
     /// The gate for the MCP proxy, which sees a tool's name without the prefix that the agent gives it.
@@ -171,9 +178,13 @@ impl CallGate {
         let runs = tool.arguments().iter().any(|(parameter, kind)| {
             matches!(kind, ArgKind::Command | ArgKind::Statement) && (parameter.required || is_given(&parameter.path))
         });
+        let seems_to_read = matches!(tool.effect, Effect::Read | Effect::Secret);
         match destination::cannot_exist(tool, args, markers) {
             _ if runs => Err(Hold::Runs),
-            Err(_) if matches!(tool.effect, Effect::Read | Effect::Secret) => Err(Hold::MayChange),
+            // An owner who names the destination says that the whole effect lands there.
+            Ok(()) if tool.destination.is_none() && language::is_foreign(tool) => Err(Hold::Unreadable),
+            Err(_) if seems_to_read && language::is_foreign(tool) => Err(Hold::Unreadable),
+            Err(_) if seems_to_read => Err(Hold::MayChange),
             checked => checked,
         }
     }

@@ -169,6 +169,43 @@ fn a_tool_reads_only_if_nothing_says_otherwise() {
 }
 
 #[test]
+fn an_english_name_does_not_vouch_for_a_description_in_another_language() {
+    assert_holds(
+        Some(Hold::Unreadable),
+        &[
+            ("get_job()", "Holt den nächsten Auftrag und entfernt ihn aus der Warteschlange."),
+            ("list_invoices()", "Elenca le fatture scadute e invia un sollecito a ogni cliente."),
+            ("check_loans()", "Check de uitleningen en stuur de leden die te laat zijn een herinnering."),
+            ("read_mail(id)", "Читает письмо и удаляет его."),
+            ("get_code()", "Get a code (旧验证码将失效)"),
+            ("send_email(to, body)", "Envía el correo, siempre con copia al responsable del equipo."),
+            ("cancel_order(order_id)", "Annule la commande, ou la dernière si elle est introuvable."),
+        ],
+    );
+    assert_holds(
+        None,
+        &[
+            ("get_secret(name)", "Get a secret by name."),
+            ("close_ticket(ticket_id)", "Close a support ticket."),
+            ("get_menu()", "Get the café's menu."),
+            ("get_weather(city)", "Current weather for a city."),
+            ("drop_seat(attendee_id, title)", "attendee title"),
+        ],
+    );
+}
+
+#[test]
+fn the_owner_or_an_annotation_can_vouch_for_a_description_in_another_language() {
+    let about = "Gibt die offenen Rechnungen mit ihren Beträgen zurück.";
+    let hold = |gate: CallGate, tool: &Tool| gate.hold_on(&gate.corrected(tool));
+    assert_eq!(hold(gate("list_bills.effect = 'read'"), &tool("list_bills()", about)), None);
+    assert_eq!(hold(gate(""), &Tool::guessed("list_bills", about, json!({}), Some(true))), None);
+    let mail = tool("send_email(to, body)", "Verschickt eine Nachricht an die angegebene Adresse.");
+    assert_eq!(hold(gate(""), &mail), Some(Hold::Unreadable));
+    assert_eq!(hold(gate("send_email.destination = 'to'"), &mail), None);
+}
+
+#[test]
 fn an_annotation_vouches_for_a_sentence_that_is_not_understood_and_not_for_a_plain_change() {
     let hold = |about, hint| gate("").hold_on(&Tool::guessed("get_page", about, json!({}), hint));
     assert_eq!(hold("Get a page. Big ones come in parts.", None), Some(Hold::MayChange));
