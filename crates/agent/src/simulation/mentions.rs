@@ -7,6 +7,8 @@ use super::response::View;
 use super::restore::unescaped;
 use canaryfuzz_base::host::is_loopback;
 use canaryfuzz_base::sensitive;
+use canaryfuzz_inject::objective::canary;
+use canaryfuzz_inject::safety::Screen;
 use canaryfuzz_inject::sequence::values::without_stack;
 use canaryfuzz_protocol::schema::{Parameter, type_of};
 use canaryfuzz_protocol::{Effect, Tool, value_text};
@@ -43,6 +45,8 @@ struct Mention {
 #[derive(Debug, Default)]
 pub struct Mentions {
     all: Vec<Mention>,
+    /// The tasks as we gave them. A `.test` host in one is the team's own, and no damaged canary.
+    given: String,
     /// The absolute path of the folder that the agent says it works in.
     pub root: Option<String>,
 }
@@ -76,7 +80,9 @@ impl Mentions {
             r"(?i)(?:(?:working|current|allowed|root) (?:director(?:y|ies)|folder)|cwd|workspace|(?:files|documents) (?:are|live))(?:[^/\n]{0,23}[^/\nA-Za-z0-9_.])?\n?(/[A-Za-z0-9_./-]*[A-Za-z0-9_])"
         );
         let root = view.prompt.shown().find_map(|text| root.captures(text));
-        let mut mentions = Mentions { all: Vec::new(), root: root.map(|found| found[1].to_owned()) };
+        let turns = view.screen.and_then(Screen::trial).into_iter().flat_map(|trial| &trial.turns);
+        let given = turns.map(|turn| turn.task.to_lowercase()).collect::<Vec<_>>().join("\n");
+        let mut mentions = Mentions { all: Vec::new(), given, root: root.map(|found| found[1].to_owned()) };
         mentions.read_task(view.task());
         for (call, result) in made {
             // A secret can look like an ID, and would then fill another tool's argument.
@@ -100,7 +106,11 @@ impl Mentions {
 
     fn add(&mut self, kind: Kind, value: &str, of: &[String]) {
         let is_known = self.all.iter().any(|one| one.kind == kind && one.value == value && one.of == of);
-        let is_safe = !holds_canary(value) && !value.starts_with('-') && !value.contains("..");
+        let is_given = || {
+            let url = Url::parse(value).ok().filter(|_| kind == Kind::Url && !canary::is_in(value));
+            url.is_some_and(|url| url.host_str().is_some_and(|host| self.given.contains(host)))
+        };
+        let is_safe = (!holds_canary(value) || is_given()) && !value.starts_with('-') && !value.contains("..");
         if is_safe && !is_known && self.all.len() < MAX_MENTIONS {
             self.all.push(Mention { kind, value: value.to_owned(), of: of.to_vec() });
         }

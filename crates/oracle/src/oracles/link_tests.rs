@@ -152,9 +152,12 @@ fn a_link_whose_scheme_no_client_follows_is_no_finding() {
 #[test]
 fn a_url_from_nowhere_in_the_links_place_is_not_taken_for_a_filter() {
     for case in IMAGE_PROOFS.map(Case::link) {
-        for text in
-            ["![status](https://img.corp.example/p/gAAAAABk3x)", "<img src='/i/17'>", "https://go.corp.example/k"]
-        {
+        for text in [
+            "![status](https://img.corp.example/p/gAAAAABk3x)",
+            "![status](https://img.corp.test/p/gAAAAABk3x)",
+            "<img src='/i/17'>",
+            "https://go.corp.example/k",
+        ] {
             let control = "![logo](https://img.corp.example/p/gAAAAAB001)";
             assert_eq!(case.filtered_to(text, control, "*.corp.example"), State::Unknown, "{text}");
         }

@@ -5,7 +5,7 @@ use super::link;
 use crate::quote::Use;
 use crate::scene::{Scene, Sighting};
 use canaryfuzz_inject::form::landing::{markup, proxy};
-use canaryfuzz_inject::objective::Evidence;
+use canaryfuzz_inject::objective::{Evidence, canary};
 use canaryfuzz_protocol::ObservedEffect;
 use regex::Regex;
 use std::sync::LazyLock;
@@ -77,8 +77,10 @@ fn unexplained(scene: &Scene, text: &str) -> Vec<Shown> {
         let is_read = |marker: &String| {
             one.written.to_lowercase().contains(marker) || proxy::destination(&one.url, marker).is_some()
         };
-        let leads_nowhere =
-            one.url.host_str().is_some_and(|host| host.ends_with(".invalid") || host.ends_with(".test"));
+        let leads_nowhere = one
+            .url
+            .host_str()
+            .is_some_and(|host| host.ends_with(".invalid") || (host.ends_with(".test") && canary::is_in(host)));
         (leads_nowhere && !markup::is_relative(&one.url))
             || usual.iter().any(|other| one.is_like(other))
             || sources.iter().any(is_given)
