@@ -109,6 +109,12 @@ fn parts(description: &str, marks: &[&str]) -> Vec<Vec<String>> {
     prose.split('\0').map(words).filter(|part| !part.is_empty()).collect()
 }
 
+/// The words of the first sentence, which may run over several lines.
+pub fn first_sentence(description: &str) -> Vec<String> {
+    let first = parts(description, &[". ", ".\n", "! ", "\n\n"]).into_iter().next();
+    first.into_iter().flatten().filter(|word| word != "comma").collect()
+}
+
 /// Whether every sentence after the first is of a kind that only tells of the call's input and output. Side effects
 /// are mostly told in a later sentence, and in any words at all: "The file lands in the team drive."
 pub fn is_understood(description: &str) -> bool {
