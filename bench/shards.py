@@ -70,7 +70,7 @@ class Handler(BaseHTTPRequestHandler):
 def search(scratch: Path, url: str, seed: int, shards: int) -> tuple[set[str], float, float]:
     """Gives the causes after the merge, the seconds that it all took, and those until every cause had a fixture."""
     parts, merged, started = [scratch / str(k) for k in range(1, shards + 1)], scratch / "merged", time.time()
-    flags = ["--target", url, "--seed", seed, "--max-calls", CALLS // shards, *SEARCH]
+    flags = ["--target", url, "--disposable", "--seed", seed, "--max-calls", CALLS // shards, *SEARCH]
 
     def run(part: Path) -> None:
         canaryfuzz(part, "run", *flags, *(["--shard", f"{part.name}/{shards}"] if shards > 1 else []))
